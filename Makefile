@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint schemas
+
+run: .venv/installed
+	$(BIN)/kernelgrove run --out runs/starters
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/typecheck
+
+schemas: .venv/installed
+	$(BIN)/python -m kernelgrove.schemas.json_schemas
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,25 @@
+"""The `kernelgrove` command. Each subcommand imports its work only when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="Search for fast kernels, verify them, and export the result as training data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from ..schemas import KernelgroveError
+
+        if not isinstance(error, KernelgroveError):
+            raise
+        print(f"kernelgrove: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

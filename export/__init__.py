@@ -1,0 +1,1 @@
+"""What is derived from run logs: the dataset, kernel packages and the report."""

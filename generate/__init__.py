@@ -1,0 +1,1 @@
+"""The search: problem sources, authors, prompts, budget and the Ray actors."""

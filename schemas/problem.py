@@ -1,0 +1,66 @@
+"""A problem, and what the verifier learnt about it before any candidate was written."""
+
+from typing import Literal, Self
+
+from .base import Frozen, content_id
+
+
+class Problem(Frozen):
+    """A KernelBench-format file: `Model`, `get_inputs` and `get_init_inputs`."""
+
+    kind: Literal["problem"] = "problem"
+    id: str
+    """A hash of the code. Name, level and number are only labels."""
+    code: str
+    name: str
+    level: int | None = None
+    number: int | None = None
+    origin: str | None = None
+    """Whom to credit: "KernelBench", "kernelgrove" or a Hub dataset id. Never a local path."""
+    variant_of: str | None = None
+    """The id of the full-size problem that this one was shrunk from."""
+    variant_note: str | None = None
+    """Which sizes the variant changed."""
+
+    @classmethod
+    def from_code(cls, code: str, name: str = "problem", **labels: int | str | None) -> Self:
+        """The same problem gets the same id however an editor saved it."""
+        code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").strip("\n").rstrip() + "\n"
+        return cls.model_validate({"id": content_id(code), "code": code, "name": name, **labels})
+
+
+class TensorSpec(Frozen):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    """Without the "torch." prefix."""
+    strides: tuple[int, ...]
+
+
+class Qualification(Frozen):
+    """Whether a problem can tell right from wrong on one kind of hardware, and the facts that prompts need."""
+
+    kind: Literal["qualification"] = "qualification"
+    problem_id: str
+    hardware: str
+    """`Hardware.name`."""
+    verifiable: bool
+    reason: str | None = None
+    """Why it is not verifiable."""
+    inputs: tuple[TensorSpec, ...] = ()
+    """The tensors among the arguments of `forward`, named by position: "0", "1", or "2.0" when nested."""
+    other_inputs: dict[str, str] = {}
+    """The `repr` of each argument that is no tensor, by position."""
+    init_inputs: str | None = None
+    """The `repr` of the constructor's arguments."""
+    outputs: tuple[TensorSpec, ...] = ()
+    weights: tuple[TensorSpec, ...] = ()
+    operators: tuple[str, ...] = ()
+    """The distinct ATen operators that the reference computes with, in order of first use."""
+    has_products: bool = False
+    """Whether it holds a matrix product, convolution or attention, so that precision `reduced` exists."""
+    eager_ms: float | None = None
+    floor_bytes: int | None = None
+    """Inputs, weights and outputs: what a kernel that needs them all must move."""
+    flops: int | None = None
+    """Of the matrix products, convolutions and attention alone."""

@@ -1,0 +1,133 @@
+"""The append-only run log: JSON Lines under `RUN/log/`, one file for each command that wrote to the run."""
+
+import contextlib
+import fcntl
+import io
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Self
+
+import jsonlines
+from pydantic import Field, TypeAdapter, ValidationError
+
+from .base import FORMAT_VERSION
+from .errors import InputError, Paused
+from .problem import Problem, Qualification
+from .search import Candidate, Idea, Judged, Rechecked, Reply, Request, Search, SearchEnded, Started, Stopped
+from .verdict import Hardware
+
+Record = (
+    Started
+    | Stopped
+    | Hardware
+    | Problem
+    | Qualification
+    | Search
+    | SearchEnded
+    | Request
+    | Reply
+    | Idea
+    | Candidate
+    | Judged
+    | Rechecked
+)
+RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="kind")])
+
+
+class RunLog:
+    """The one writer of a run. A record is on disk when `append` returns."""
+
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "log"
+        self._file: io.FileIO | None = None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o644)
+        except OSError as error:
+            raise InputError(f"cannot write a run to {run}: {error.strerror}") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise InputError(f"another kernelgrove is writing to {run}; wait for it, or choose another --out") from None
+
+    def append(self, *records: Record) -> None:
+        lines = io.StringIO()
+        # ASCII escapes keep even a lone surrogate from a model's reply.
+        writer = jsonlines.Writer(lines, dumps=json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode)
+        writer.write_all({"format": FORMAT_VERSION, **record.model_dump()} for record in records)
+        try:
+            self._write(lines.getvalue().encode("ascii"))
+        except OSError as error:
+            # The torn line stays the last of its file, where readers expect one.
+            self._close_segment()
+            raise Paused(
+                f"cannot write to {self._folder}: {error.strerror}. Mend that, then run the same command again"
+            ) from None
+
+    def close(self) -> None:
+        self._close_segment()
+        os.close(self._lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            number = max((int(path.stem) for path in _segments(self._folder)), default=0) + 1
+            self._file = io.FileIO(self._folder / f"{number:06d}.jsonl", "x")
+            folder = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._file.write(rest) :]
+        os.fdatasync(self._file.fileno())
+
+    def _close_segment(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError):
+                self._file.close()
+            self._file = None
+
+
+def read_run(run: Path) -> Iterator[Record]:
+    """Every record in order. Safe during a run: a last line that is torn, or still being written, is passed over."""
+    if not (run / "log").is_dir():
+        raise InputError(f"{run} is not a run: it has no log folder")
+    for segment in _segments(run / "log"):
+        with segment.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.strip():
+                    continue
+                try:
+                    fields = json.loads(line)
+                except ValueError:
+                    if not line.endswith(b"\n"):
+                        break
+                    raise InputError(f"{segment}, line {number}, is damaged: it is not JSON") from None
+                yield parse_record(fields, f"{segment}, line {number},")
+
+
+def parse_record(fields: object, place: str) -> Record:
+    version = fields.pop("format", None) if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{place} is damaged: it has no format version")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{place} has format {version}, and this kernelgrove reads up to {FORMAT_VERSION}: upgrade it")
+    try:
+        return RECORD.validate_python(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{place} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.jsonl") if path.stem.isdigit())

@@ -1,0 +1,165 @@
+"""The records that searches leave in the run log."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from .base import Frozen, content_id
+from .verdict import Verdict, VerifySettings
+
+Category = Literal[
+    "memory_access",
+    "asynchrony",
+    "precision",
+    "compute",
+    "parallelism",
+    "control_flow",
+    "algorithm",
+    "translation",
+]
+TRANSLATION_IDEA = "Translate the PyTorch model into a correct custom kernel."
+
+
+class Started(Frozen):
+    """A command began to write to the run."""
+
+    kind: Literal["started"] = "started"
+    time: float
+    """Unix time, as everywhere in the log."""
+    command: Literal["run", "import"]
+    kernelgrove: str
+    verify: VerifySettings
+    settings: dict[str, JsonValue] = {}
+    """The search's settings. Never a key."""
+
+
+class Stopped(Frozen):
+    """That command ended in an orderly way."""
+
+    kind: Literal["stopped"] = "stopped"
+    time: float
+    outcome: Literal["finished", "paused", "failed"]
+    reason: str = ""
+
+
+class Search(Frozen):
+    """One independent tree, on one problem and one kind of hardware."""
+
+    kind: Literal["search"] = "search"
+    id: str
+    problem_id: str
+    hardware: str
+    seed: int = 0
+    backend: Literal["cpp", "cuda", "triton"]
+
+
+class SearchEnded(Frozen):
+    """A search's last such record counts: more rounds extend it."""
+
+    kind: Literal["search_ended"] = "search_ended"
+    search_id: str
+    rounds: int
+    """Completed after round 0."""
+    reason: str
+
+
+class Author(Frozen):
+    kind: Literal["model", "rules", "user", "import"]
+    name: str
+
+
+class Message(Frozen):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Request(Frozen):
+    kind: Literal["request"] = "request"
+    id: str
+    search_id: str
+    purpose: Literal["translate", "ideas", "implement", "repair"]
+    model: str
+    messages: tuple[Message, ...]
+    bank_ids: tuple[str, ...] = ()
+    """The candidates that were shown as examples."""
+
+
+class Reply(Frozen):
+    kind: Literal["reply"] = "reply"
+    request_id: str
+    time: float
+    text: str
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int
+    completion_tokens: int
+    tokens_estimated: bool = False
+    """The server sent no usage."""
+    cost: float | None = None
+    """In the currency of the configured prices; null without them."""
+
+
+class Idea(Frozen):
+    kind: Literal["idea"] = "idea"
+    id: str
+    search_id: str
+    round: int
+    parent_id: str | None
+    """The candidate to improve; null for a translation."""
+    text: str = Field(min_length=1)
+    category: Category
+    author: Author
+    request_id: str | None = None
+    dropped: str | None = None
+    """Why no code was written for it."""
+
+
+class Candidate(Frozen):
+    kind: Literal["candidate"] = "candidate"
+    id: str
+    search_id: str
+    problem_id: str
+    round: int
+    idea_id: str
+    parent_id: str | None
+    """The verified candidate that it builds on; null for a translation or an import."""
+    repairs_id: str | None = None
+    """The failed candidate, of the same idea and parent, that it mends."""
+    code: str | None
+    """Null when the reply held none."""
+    author: Author
+    request_id: str | None = None
+
+
+class Judged(Frozen):
+    """A candidate's verdict. Only a `harness_error` is ever followed by another."""
+
+    kind: Literal["judged"] = "judged"
+    candidate_id: str
+    time: float
+    verdict: Verdict
+    reused: bool = False
+    """The same code had been judged in this run, so this verdict cost nothing."""
+
+
+class Library(Frozen):
+    """A header-free shared library, as it was built for a winner."""
+
+    sources_id: str
+    """`sources_id` of the `load_inline` call that it answers."""
+    file: str
+    """Relative to the run folder."""
+
+
+class Rechecked(Frozen):
+    """A winner measured again, on new seeds and with the stock build. It outranks the first verdict."""
+
+    kind: Literal["rechecked"] = "rechecked"
+    candidate_id: str
+    time: float
+    verdict: Verdict
+    libraries: tuple[Library, ...] = ()
+
+
+def sources_id(cpp_sources: list[str], cuda_sources: list[str]) -> str:
+    return content_id("\n".join(cpp_sources), "\n".join(cuda_sources))

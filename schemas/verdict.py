@@ -1,0 +1,149 @@
+"""What the verifier is asked, and what it found."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from .base import Frozen
+
+Device = Literal["cpu", "cuda"]
+Precision = Literal["fp32", "reduced", "loose", "float16", "bfloat16"]
+Status = Literal[
+    "verified",
+    "incorrect",
+    "no_kernel",
+    "tampered",
+    "no_code",
+    "build_error",
+    "runtime_error",
+    "timeout",
+    "unverifiable",
+    "harness_error",
+]
+NEVER_A_LABEL: frozenset[Status] = frozenset({"unverifiable", "harness_error"})
+
+
+class VerifySettings(Frozen):
+    device: Device = "cpu"
+    precision: Literal["fp32", "reduced", "loose"] = "reduced"
+    """The least exact class that is accepted."""
+    mode: Literal["train", "eval"] = "train"
+    """KernelBench leaves its models in training mode."""
+    timeout_s: float = Field(30.0, gt=0)
+    """For one call of the candidate."""
+    build_timeout_s: float = Field(600.0, gt=0)
+
+
+class Hardware(Frozen):
+    """One kind of device. Speedups from different names are never compared."""
+
+    kind: Literal["hardware"] = "hardware"
+    device: Device
+    name: str
+    arch: str
+    """A compute capability such as "9.0", or a CPU's such as "x86_64 AVX512"."""
+    processors: int
+    """Multiprocessors, or the threads that PyTorch uses."""
+    memory_bytes: int
+    l2_bytes: int | None = None
+    shared_bytes_per_block: int | None = None
+    bandwidth_gb_s: float
+    """Measured on a large copy, counting bytes read and written."""
+    fp32_tflops: float
+    """Measured on a large strict float32 matrix product."""
+    fp16_tflops: float | None = None
+
+
+class Environment(Frozen):
+    device: Device
+    hardware: str
+    """`Hardware.name`."""
+    torch: str
+    python: str
+    compiler: str
+    kernelgrove: str
+    mode: Literal["train", "eval"]
+    containment: tuple[str, ...]
+    """The protections that were in force around the candidate."""
+
+
+class Ratio(Frozen):
+    """A baseline's time over the candidate's: the median of interleaved pairs, with a 95% interval."""
+
+    median: float
+    low: float
+    high: float
+    baseline_ms: float
+
+
+class Timing(Frozen):
+    candidate_ms: float
+    pairs: int
+    eager: Ratio
+    same_precision: Ratio
+    """Against PyTorch at the candidate's own precision: strict for `fp32`, TF32 allowed otherwise."""
+    compiled: Ratio | None = None
+    """Against `torch.compile`; only when a winner is measured again."""
+    below_floor: bool = False
+    """Faster than the device can move the inputs, weights and outputs once."""
+
+
+class Errors(Frozen):
+    """Distance from a float64 run, each element relative to its size plus the output's RMS; worst plain trial."""
+
+    rms: float
+    max: float
+    pytorch_rms: float
+    """What strict float32 PyTorch gets on that trial."""
+    trials: tuple[str, ...]
+    """The input distributions that were tried."""
+
+
+class KernelProfile(Frozen):
+    name: str
+    own: bool
+    """False for PyTorch's operators and for libraries."""
+    calls: int
+    ms: float
+    """In all, during one traced call."""
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+    counters: dict[str, float] = {}
+    """From Nsight Compute, when asked for."""
+
+
+class Verdict(Frozen):
+    status: Status
+    detail: str = ""
+    """What a model needs to repair the candidate."""
+    precision: Precision | None = None
+    speedup: float | None = None
+    """Over eager PyTorch."""
+    timing: Timing | None = None
+    errors: Errors | None = None
+    own_kernel_share: float | None = None
+    """The part of the device time that the candidate's own kernels take; null inside a CUDA graph."""
+    kernels: tuple[KernelProfile, ...] = ()
+    stale_buffers: tuple[str, ...] = ()
+    """Buffers, such as running statistics, that end up different from the reference's."""
+    sanitizer: Literal["clean", "failed", "skipped"] | None = None
+    """compute-sanitizer's finding; only when a winner is measured again on CUDA."""
+    environment: Environment | None = None
+    seconds: dict[str, float] = {}
+    """Where the time went. Every stage but "build" holds the device."""
+
+    @model_validator(mode="after")
+    def _measured_only_when_verified(self) -> Self:
+        measured = (self.precision, self.speedup, self.timing)
+        if any((value is not None) != (self.status == "verified") for value in measured):
+            raise ValueError("precision, speedup and timing are given if, and only if, the status is verified")
+        return self
+
+    @property
+    def device_seconds(self) -> float:
+        return sum(seconds for stage, seconds in self.seconds.items() if stage != "build")
+
+    def beats(self, other: "Verdict") -> bool:
+        """Faster than another verified candidate of the same problem and hardware, beyond the noise of both."""
+        return bool(self.timing and other.timing and self.timing.eager.low > other.timing.eager.high)
