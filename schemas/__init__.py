@@ -71,6 +71,7 @@ __all__ = [
     "Started",
     "Status",
     "Stopped",
+    "TensorSpec",
     "Timing",
     "Verdict",
     "VerifySettings",
