@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from .problems import problems
+
 app = typer.Typer(
     help="Search for fast kernels, verify them, and export the result as training data.",
     no_args_is_help=True,
@@ -11,6 +13,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(problems)
+
+
+@app.callback()
+def _commands() -> None:
+    """Keeps the commands named, however few are registered."""
 
 
 def main() -> None:

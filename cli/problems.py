@@ -1,0 +1,77 @@
+"""`kernelgrove problems`."""
+
+import contextlib
+import json
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from ..schemas import Problem, Qualification
+
+
+def problems(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SOURCE]...",
+            help="A KernelBench checkout, a folder, a .py, JSONL, JSON or parquet file, a Hub dataset id, "
+            "`starters` (the default) or `crfm`.",
+        ),
+    ] = None,
+    level: Annotated[str | None, typer.Option(help="Only these levels, such as 1,2.")] = None,
+    ids: Annotated[str | None, typer.Option(help="Only these numbers, such as 1-20,25.")] = None,
+    max_bytes: Annotated[str | None, typer.Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Run each problem, and say if it can be verified.")] = False,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="For --check. Default: cuda if any.")] = None,
+    mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode, for --check.")] = "train",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a problem.")] = False,
+) -> None:
+    """List problems, and check which of them can be verified.
+
+    \b
+    Examples:
+      kernelgrove problems starters
+      kernelgrove problems KernelBench --level 1 --ids 19-32 --max-bytes 64MB --check
+    """
+    from ..generate.problems import load_problems, parse_bytes, parse_numbers
+
+    found = load_problems(
+        sources or [],
+        levels=None if level is None else parse_numbers(level),
+        ids=None if ids is None else parse_numbers(ids),
+        max_bytes=None if max_bytes is None else parse_bytes(max_bytes),
+    )
+    width = max(len(problem.name) for problem in found)
+    verifiable = 0
+    with contextlib.ExitStack() as stack:
+        verifier = None
+        if check:
+            from ..schemas import VerifySettings
+            from ..verify import Verifier, gpu_count
+
+            settings = VerifySettings(device=device or ("cuda" if gpu_count() else "cpu"), mode=mode)
+            verifier = stack.enter_context(Verifier(settings))
+        if not as_json:
+            typer.echo(f"{'id':16}  level  number  name")
+        for problem in found:
+            result = verifier.qualify(problem) if verifier else None
+            verifiable += bool(result and result.verifiable)
+            typer.echo(_as_json(problem, result) if as_json else _as_line(problem, result, width))
+    if not as_json:
+        typer.echo(f"{len(found)} problem{'s' * (len(found) != 1)}" + (f", {verifiable} verifiable" if check else ""))
+
+
+def _as_json(problem: "Problem", result: "Qualification | None") -> str:
+    fields = problem.model_dump(exclude={"kind", "code"})
+    return json.dumps(fields | (result.model_dump(exclude={"kind", "problem_id"}) if result else {}))
+
+
+def _as_line(problem: "Problem", result: "Qualification | None", width: int) -> str:
+    level, number = ("-" if label is None else label for label in (problem.level, problem.number))
+    cells = [problem.id, f"{level:>5}", f"{number:>6}", problem.name.ljust(width)]
+    if result:
+        cells.append("verifiable" if result.verifiable else f"unverifiable: {' '.join(str(result.reason).split())}")
+    if problem.variant_note:
+        cells.append(f"({problem.variant_note})")
+    return "  ".join(cells).rstrip()

@@ -1,0 +1,152 @@
+"""Find the text and labels of problems in a checkout, a folder, a file, a table or a Hub dataset."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...schemas import InputError
+from ..tables import TABLE_SUFFIXES, Row, read_rows, read_text
+
+STARTERS = Path(__file__).parent.parent / "starters"
+CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code")
+NUMBER_COLUMNS = ("problem_id", "number", "task_id")
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Found:
+    """What may be a problem. Nothing has looked at its code yet."""
+
+    place: str
+    code: str
+    name: str
+    level: int | None
+    number: int | None
+    origin: str | None
+
+
+def find(source: str, warn: Warn) -> Iterator[Found]:
+    path = Path(os.path.expanduser(source))
+    # A user's own folder of that name wins.
+    if source in ("starters", "crfm") and not os.path.exists(path):
+        return find_starters(source)
+    if os.path.isdir(path):
+        return _folder(path, warn)
+    if os.path.exists(path):
+        return _file(path, warn)
+    if _could_be_hub_id(source):
+        return _hub(source, warn)
+    raise InputError(f"{source} does not exist. A source is a file, a folder, a Hub dataset id, `starters` or `crfm`")
+
+
+def find_starters(name: str) -> Iterator[Found]:
+    for path in sorted(STARTERS.glob("crfm/*.py" if name == "crfm" else "level*/*.py"), key=_natural):
+        yield _python_file(path, "kernelgrove")
+
+
+def _could_be_hub_id(source: str) -> bool:
+    """A mistyped path must not become a request."""
+    shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
+    return bool(shaped) and not source.endswith((".py", *TABLE_SUFFIXES)) and not os.path.isdir(source.split("/")[0])
+
+
+def _folder(folder: Path, warn: Warn) -> Iterator[Found]:
+    # A checkout also holds examples and old copies of its problems, which nobody means.
+    levels = [path for pattern in ("KernelBench/level*", "level*") for path in folder.glob(pattern) if _level_of(path)]
+    is_checkout = any(level.parent.name == "KernelBench" or folder.resolve().name == "KernelBench" for level in levels)
+    files = [file for root in (levels if is_checkout else [folder]) for file in _walk(root)]
+    for path in sorted(files, key=_natural):
+        try:
+            for found in _file(path, warn):
+                if re.search(r"\bget_inputs\b|\bclass Model\b", found.code):
+                    yield found
+        except InputError as error:
+            warn(f"skipped: {error}")
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] != "." and name not in ("__MACOSX", "site-packages")]
+        for path in (Path(parent, name) for name in names if name[0] != "."):
+            if path.suffix.lower() in (".py", *TABLE_SUFFIXES):
+                yield path
+
+
+def _file(path: Path, warn: Warn) -> Iterator[Found]:
+    resolved = path.resolve()
+    is_table = path.suffix.lower() in TABLE_SUFFIXES
+    named = resolved.parts[-3:] if is_table else resolved.parts[-3:-2] if _level_of(resolved.parent) else ()
+    origin = "KernelBench" if any("kernelbench" in part.lower() for part in named) else None
+    if is_table:
+        yield from _table(str(path), read_rows(path), _level_in(path.stem), origin, warn)
+    else:
+        yield _python_file(path, origin)
+
+
+def _python_file(path: Path, origin: str | None) -> Found:
+    level = _level_of(path.resolve().parent)
+    return Found(str(path), read_text(path), path.stem, level, _number_in(path.stem), origin)
+
+
+def _hub(dataset_id: str, warn: Warn) -> Iterator[Found]:
+    import datasets
+
+    origin = "KernelBench" if dataset_id.lower() == "scalingintelligence/kernelbench" else dataset_id
+    try:
+        splits = datasets.load_dataset(dataset_id)
+    except Exception as error:  # datasets passes on whatever its HTTP client and its readers raise
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{dataset_id} is no file or folder here, and the Hub did not serve it: {cause}") from None
+    for split, table in splits.items():
+        place = f"{dataset_id}, split {split}"
+        rows = (Row(f"{place}, row {number}", fields) for number, fields in enumerate(table, 1))
+        yield from _table(place, rows, _level_in(str(split)), origin, warn)
+
+
+def _table(place: str, rows: Iterable[Row], level: int | None, origin: str | None, warn: Warn) -> Iterator[Found]:
+    faults, any_code = [], False
+    for row in rows:
+        fields = {str(key).strip().lower(): value for key, value in (row.fields or {}).items() if value is not None}
+        code = next((fields[column] for column in CODE_COLUMNS if column in fields), None)
+        if not isinstance(code, str):
+            columns = ", ".join(fields) or "nothing"
+            faults.append(f"{row.place}: {row.error or f'it has no text under `code` (it has {columns})'}")
+            continue
+        any_code = True
+        name = str(fields.get("name", "")).strip().removesuffix(".py")
+        numbers = (_whole(fields.get(column)) for column in NUMBER_COLUMNS)
+        number = next((number for number in numbers if number is not None), _number_in(name))
+        stated = _whole(fields.get("level"))
+        credit = str(fields["origin"]) if "origin" in fields else origin
+        name = name or ("problem" if number is None else f"problem_{number}")
+        yield Found(row.place, code, name, level if stated is None else stated, number, credit)
+    if not any_code:
+        raise InputError(f"{place} holds no problems" + (f": {faults[0].removeprefix(place + ', ')}" if faults else ""))
+    for fault in faults:
+        warn(f"skipped {fault}")
+
+
+def _whole(value: object) -> int | None:
+    """3, 3.0, "3" and "level_3" are all 3."""
+    match = re.fullmatch(r"(?:level[ _-]?|l)?([0-9]{1,12})(?:\.0*)?", str(value).strip().lower())
+    return int(match[1]) if match else None
+
+
+def _level_of(folder: Path) -> int | None:
+    return _whole(folder.name) if folder.name.lower().startswith("level") else None
+
+
+def _level_in(name: str) -> int | None:
+    match = re.search(r"level[_-]?([0-9]{1,6})", name.lower())
+    return int(match[1]) if match else None
+
+
+def _number_in(name: str) -> int | None:
+    match = re.match(r"([0-9]{1,12})(?:[_ -]|$)", name)
+    return int(match[1]) if match else None
+
+
+def _natural(path: Path) -> list[str]:
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"([0-9]+)", str(path))]

@@ -1,0 +1,26 @@
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+
+class Model(nn.Module):
+    """AlexNet's first stage: convolution, ReLU and overlapping max pooling."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 96, kernel_size=11, stride=4, padding=2)
+
+    def forward(self, images):
+        return F.max_pool2d(F.relu(self.conv(images)), kernel_size=3, stride=2)
+
+
+batch_size = 100
+side = 224
+
+
+def get_inputs():
+    return [torch.randn(batch_size, 3, side, side)]
+
+
+def get_init_inputs():
+    return []

@@ -1,0 +1,23 @@
+import torch
+import torch.nn as nn
+
+
+class Model(nn.Module):
+    """The product of two square float16 matrices."""
+
+    def __init__(self):
+        super().__init__()
+
+    def forward(self, a, b):
+        return a @ b
+
+
+n = 4096
+
+
+def get_inputs():
+    return [torch.randn(n, n, dtype=torch.float16), torch.randn(n, n, dtype=torch.float16)]
+
+
+def get_init_inputs():
+    return []
