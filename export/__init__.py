@@ -1,1 +1,7 @@
 """What is derived from run logs: the dataset, kernel packages and the report."""
+
+from .dataset import export_dataset
+from .settings import ExportSettings
+from .summary import ExportSummary
+
+__all__ = ["ExportSettings", "ExportSummary", "export_dataset"]

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import jsonlines
 from pydantic import Field, TypeAdapter, ValidationError
@@ -98,22 +98,47 @@ class RunLog:
             self._file = None
 
 
+class Position(NamedTuple):
+    """Where a record stands. The log only grows, so a reader can keep this instead of a large record."""
+
+    segment: Path
+    offset: int
+
+    def read(self) -> Record:
+        with self.segment.open("rb") as lines:
+            lines.seek(self.offset)
+            return parse_record(json.loads(lines.readline()), str(self.segment))
+
+
 def read_run(run: Path) -> Iterator[Record]:
     """Every record in order. Safe during a run: a last line that is torn, or still being written, is passed over."""
+    return (record for _, record in locate_records(run))
+
+
+def locate_records(run: Path) -> Iterator[tuple[Position, Record]]:
     if not (run / "log").is_dir():
         raise InputError(f"{run} is not a run: it has no log folder")
     for segment in _segments(run / "log"):
-        with segment.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if not line.strip():
-                    continue
-                try:
-                    fields = json.loads(line)
-                except ValueError:
-                    if not line.endswith(b"\n"):
-                        break
-                    raise InputError(f"{segment}, line {number}, is damaged: it is not JSON") from None
-                yield parse_record(fields, f"{segment}, line {number},")
+        try:
+            yield from _read_segment(segment)
+        except OSError as error:
+            raise InputError(f"cannot read {segment}: {error.strerror}") from None
+
+
+def _read_segment(segment: Path) -> Iterator[tuple[Position, Record]]:
+    end = 0
+    with segment.open("rb", buffering=1 << 20) as lines:
+        for number, line in enumerate(lines, 1):
+            start, end = end, end + len(line)
+            if line.isspace():
+                continue
+            try:
+                fields = json.loads(line)
+            except ValueError:
+                if not line.endswith(b"\n"):
+                    break
+                raise InputError(f"{segment}, line {number}, is damaged: it is not JSON") from None
+            yield Position(segment, start), parse_record(fields, f"{segment}, line {number},")
 
 
 def parse_record(fields: object, place: str) -> Record:

@@ -1,0 +1,231 @@
+"""Turns what was selected of one problem into the rows of each config. All text passes the scrubber here."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from ..schemas import NEVER_A_LABEL, Author, Environment, Message, Problem, content_id
+from ..schemas.rows import (
+    AttemptRow,
+    DpoRow,
+    RepairRow,
+    RlRow,
+    Row,
+    SftRow,
+    Siblings,
+    StepRow,
+    TrajectoryRow,
+    TrajectoryStep,
+)
+from . import prompts
+from .lineage import Step
+from .runs import Attempt, Runs, Task
+from .scrub import Scrubber
+from .selection import Selection
+
+
+class RowMaker:
+    def __init__(self, runs: Runs, problem: Problem, family: str, scrubber: Scrubber, reasoning: bool) -> None:
+        self._runs, self._problem, self._family = runs, problem, family
+        self._scrubber, self._with_reasoning = scrubber, reasoning
+        self._problem_code = scrubber.code(problem.code)
+        self._label = cache(scrubber.message)
+        self._idea = cache(scrubber.code)
+        self._code = lru_cache(maxsize=4096)(lambda attempt: scrubber.code(attempt.code or ""))
+
+    def rows(self, selection: Selection, judged: Sequence[Attempt]) -> Iterator[Row]:
+        yield from self._steps(selection.steps, judged)
+        yield from map(self._trajectory, selection.trajectories)
+        yield from map(self._sft, selection.sft)
+        yield from (self._dpo(chosen, rejected) for chosen, rejected in selection.pairs)
+        yield from map(self._repair, selection.repairs)
+        yield from self._attempts(selection.attempts)
+
+    def rl(self, task: Task, best_speedup: float | None) -> RlRow:
+        return RlRow(
+            **self._common(content_id(*task), task),
+            prompt=(self._prompt(task, None),),
+            problem=self._problem_code,
+            accepted_precision=task.accepted_precision,
+            best_speedup=best_speedup,
+        )
+
+    def _steps(self, steps: Sequence[Step], judged: Sequence[Attempt]) -> Iterator[StepRow]:
+        kept = set(steps)
+        broods: dict[object, list[float]] = defaultdict(list)
+        for attempt in sorted(judged, key=lambda attempt: attempt.speedup):
+            if attempt.final.status not in NEVER_A_LABEL:
+                broods[attempt.search_id, attempt.parent].append(attempt.speedup)
+        for step in steps:
+            attempt, origin, verdict = step.attempt, step.origin, step.attempt.final.verdict
+            assert verdict.timing and verdict.precision
+            brood = broods[origin.search_id, origin.parent]
+            yield StepRow(
+                **self._common(attempt.id, attempt.task),
+                problem=self._problem_code,
+                parent_id=next((up.attempt.id for up in step.upwards() if up is not step and up in kept), None),
+                parent_kernel=self._code(origin.parent) if origin.parent else None,
+                round=origin.round,
+                idea=self._idea(origin.idea.text),
+                category=origin.idea.category,
+                kernel=self._code(attempt),
+                speedup=attempt.speedup,
+                kernel_ms=verdict.timing.candidate_ms,
+                vs_eager=verdict.timing.eager,
+                vs_same_precision=verdict.timing.same_precision,
+                vs_compiled=verdict.timing.compiled,
+                gain=step.gain,
+                beats_parent=step.beats_parent,
+                siblings=Siblings(
+                    judged=len(brood) - 1,
+                    verified=len(brood) - bisect_right(brood, 0.0) - 1,
+                    faster=len(brood) - bisect_right(brood, attempt.speedup),
+                ),
+                precision=verdict.precision,
+                errors=verdict.errors,
+                own_kernel_share=verdict.own_kernel_share,
+                below_floor=verdict.timing.below_floor,
+                stale_buffers=verdict.stale_buffers,
+                rechecked=attempt.final.rechecked,
+                author=self._author(attempt.author),
+                idea_author=self._author(origin.idea.author),
+                environment=verdict.environment and self._environment(verdict.environment),
+            )
+
+    def _trajectory(self, path: Sequence[Step]) -> TrajectoryRow:
+        end = path[-1].attempt
+        questions = [self._prompt(end.task, None), *(prompts.ask_more(step.attempt.speedup) for step in path[:-1])]
+        return TrajectoryRow(
+            **self._common(end.id, end.task),
+            problem=self._problem_code,
+            steps=tuple(
+                TrajectoryStep(
+                    id=step.attempt.id,
+                    idea=self._idea(step.origin.idea.text),
+                    category=step.origin.idea.category,
+                    kernel=self._code(step.attempt),
+                    speedup=step.attempt.speedup,
+                    author=self._author(step.attempt.author),
+                )
+                for step in path
+            ),
+            speedup=end.speedup,
+            messages=tuple(
+                message
+                for question, step in zip(questions, path, strict=True)
+                for message in (question, self._answer(step.origin, step.attempt))
+            ),
+        )
+
+    def _sft(self, step: Step) -> SftRow:
+        attempt, origin = step.attempt, step.origin
+        # The reasoning behind a repair, or behind a step that replaced its ancestor, answers another prompt.
+        reasoning = self._reasoning(attempt) if origin is attempt and not attempt.repairs else None
+        return SftRow(
+            **self._common(attempt.id, attempt.task),
+            prompt=(self._prompt(attempt.task, origin.parent),),
+            completion=(self._answer(origin, attempt, reasoning),),
+            category=origin.idea.category,
+            speedup=attempt.speedup,
+            gain=step.gain,
+            author=self._author(attempt.author),
+        )
+
+    def _dpo(self, step: Step, rejected: Attempt) -> DpoRow:
+        chosen = step.attempt
+        return DpoRow(
+            **self._common(content_id(chosen.id, rejected.id), chosen.task),
+            prompt=(self._prompt(chosen.task, step.origin.parent),),
+            chosen=(self._answer(step.origin, chosen),),
+            rejected=(self._answer(rejected, rejected),),
+            chosen_id=chosen.id,
+            rejected_id=rejected.id,
+            chosen_speedup=chosen.speedup,
+            rejected_speedup=rejected.speedup if rejected.verified else None,
+            rejected_status=rejected.final.status,
+        )
+
+    def _repair(self, fix: Attempt) -> RepairRow:
+        failed = fix.repairs
+        assert failed
+        feedback = self._detail(failed)
+        return RepairRow(
+            **self._common(fix.id, fix.task),
+            prompt=(
+                self._prompt(fix.task, failed.parent),
+                self._answer(failed, failed),
+                prompts.ask_repair(failed.final.status, feedback),
+            ),
+            completion=(prompts.answer(None, self._code(fix), self._reasoning(fix)),),
+            failed_id=failed.id,
+            failed_status=failed.final.status,
+            feedback=feedback,
+            speedup=fix.speedup,
+            author=self._author(fix.author),
+        )
+
+    def _attempts(self, attempts: Sequence[Attempt]) -> Iterator[AttemptRow]:
+        kept = set(attempts)
+        for attempt in attempts:
+            parent = attempt.parent
+            while parent and parent not in kept:
+                parent = parent.parent
+            yield AttemptRow(
+                **self._common(attempt.id, attempt.task),
+                problem=self._problem_code,
+                search_id=attempt.search_id,
+                round=attempt.round,
+                parent_id=parent.id if parent else None,
+                repairs_id=attempt.repairs.id if attempt.repairs and attempt.repairs in kept else None,
+                idea=self._idea(attempt.idea.text),
+                category=attempt.idea.category,
+                kernel=self._code(attempt) if attempt.code_id else None,
+                status=attempt.final.status,
+                label=None if attempt.final.status in NEVER_A_LABEL else attempt.verified,
+                detail=self._detail(attempt),
+                speedup=attempt.speedup if attempt.verified else None,
+                precision=attempt.final.precision,
+                author=self._author(attempt.author),
+            )
+
+    def _common(self, row_id: str, task: Task) -> dict[str, Any]:
+        problem = self._problem
+        return {
+            "id": row_id,
+            "problem_id": problem.id,
+            "problem_name": self._idea(problem.name),
+            "level": problem.level,
+            "origin": problem.origin and self._idea(problem.origin),
+            "family": self._family,
+            "hardware": task.hardware,
+            "device": task.device,
+            "backend": task.backend,
+            "mode": task.mode,
+        }
+
+    def _prompt(self, task: Task, parent: Attempt | None) -> Message:
+        text = prompts.task_text(task, self._problem_code, self._runs.hardware.get(task.hardware))
+        if parent is None:
+            return prompts.ask_translation(text)
+        return prompts.ask_improvement(text, self._code(parent), parent.speedup)
+
+    def _answer(self, idea_of: Attempt, code_of: Attempt, reasoning: str | None = None) -> Message:
+        return prompts.answer(self._idea(idea_of.idea.text), self._code(code_of), reasoning)
+
+    def _reasoning(self, attempt: Attempt) -> str | None:
+        reply = attempt.reply if self._with_reasoning else None
+        return self._scrubber.message(reply.reasoning) if reply and reply.reasoning else None
+
+    def _detail(self, attempt: Attempt) -> str:
+        return self._scrubber.message(attempt.final.verdict.detail)
+
+    def _author(self, author: Author) -> Author:
+        """A local server names its model by the folder that holds it."""
+        name = self._label(author.name) if "/" in author.name else author.name
+        return author if name == author.name else Author(kind=author.kind, name=name)
+
+    def _environment(self, environment: Environment) -> Environment:
+        compiler = environment.compiler
+        return environment.model_copy(update={"compiler": self._label(compiler)}) if "/" in compiler else environment

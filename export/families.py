@@ -1,0 +1,49 @@
+"""Problem families, and the split that each belongs to. Both depend on a problem's own code alone."""
+
+import ast
+
+from ..schemas import content_id
+from .canonical import Walk, parse
+
+
+def family(code: str) -> str:
+    """Equal for problems whose models differ only in numbers, names, comments and layout, whatever their inputs."""
+    try:
+        module = parse(code)
+        walk = _WithoutSizes()
+        for statement in module.body:
+            if _describes_model(statement):
+                walk.visit(_WithoutBoilerplate().visit(statement))
+    except (SyntaxError, ValueError, RecursionError):
+        return content_id(code)
+    return walk.canonical().id
+
+
+def split_of(family_id: str, test_share: float) -> str:
+    return "test" if int(content_id("split", family_id), 16) < test_share * 16**16 else "train"
+
+
+def _describes_model(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign):  # such as the name of a pretrained model
+        return isinstance(statement.value, ast.Constant) and isinstance(statement.value.value, str)
+    if isinstance(statement, ast.FunctionDef):
+        return statement.name not in ("get_inputs", "get_init_inputs")
+    return isinstance(statement, ast.ClassDef)
+
+
+class _WithoutSizes(Walk):
+    def constant(self, value: object) -> None:
+        super().constant(0 if type(value) in (int, float) else value)
+
+
+class _WithoutBoilerplate(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef | None:
+        """Default arguments are sizes too, and a constructor that only calls its parent's says nothing."""
+        node.args.defaults = []
+        if node.name == "__init__":
+            node.body = [line for line in node.body if not isinstance(line, ast.Expr) or not _is_boilerplate(line)]
+        return node if node.body else None
+
+
+def _is_boilerplate(line: ast.Expr) -> bool:
+    return isinstance(line.value, ast.Constant) or ast.unparse(line).startswith("super(")

@@ -1,0 +1,306 @@
+"""Run logs joined into trees of attempts. Code, verdicts and replies stay on disk until they are asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..schemas import (
+    Author,
+    Candidate,
+    Device,
+    Hardware,
+    Idea,
+    InputError,
+    Judged,
+    Library,
+    Precision,
+    Problem,
+    Qualification,
+    Ratio,
+    Rechecked,
+    Record,
+    Reply,
+    Search,
+    Started,
+    Status,
+    Verdict,
+    VerifySettings,
+    content_id,
+)
+from ..schemas.runlog import Position, locate_records
+
+# An interval covers the noise within one process. Two processes differ by up to this much more.
+LEAST_REAL_GAIN = 1.02
+
+
+class Task(NamedTuple):
+    """All that a candidate was asked to meet."""
+
+    problem_id: str
+    hardware: str
+    mode: Literal["train", "eval"]
+    device: Device
+    backend: Literal["cpp", "cuda", "triton"]
+    accepted_precision: Literal["fp32", "reduced", "loose"]
+
+    @property
+    def contest(self) -> tuple[str, str, str]:
+        """Speedups are comparable where this is equal."""
+        return self.problem_id, self.hardware, self.mode
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The figures of a verdict that selection needs, and the way to the rest."""
+
+    run: Path
+    position: Position
+    time: float
+    rechecked: bool
+    status: Status
+    precision: Precision | None
+    eager: Ratio | None
+    own_kernel_share: float | None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._record().verdict
+
+    @property
+    def libraries(self) -> tuple[Library, ...]:
+        """Their files are relative to `self.run`."""
+        record = self._record()
+        return record.libraries if isinstance(record, Rechecked) else ()
+
+    def _record(self) -> Judged | Rechecked:
+        record = self.position.read()
+        assert isinstance(record, Judged | Rechecked)
+        return record
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """A judged candidate."""
+
+    id: str
+    """The log's id, unless an older run used that for another candidate."""
+    search_id: str
+    task: Task
+    round: int
+    idea: Idea
+    author: Author
+    parent: "Attempt | None"
+    repairs: "Attempt | None"
+    code_id: str | None
+    """A hash of the code; null when the reply held none."""
+    position: Position
+    reply_position: Position | None
+    first: Outcome
+    final: Outcome
+    """That of a recheck of the same code, where there was one."""
+
+    @property
+    def code(self) -> str | None:
+        return _read_code(self.position, self.code_id)
+
+    @property
+    def reply(self) -> Reply | None:
+        record = self.reply_position.read() if self.reply_position else None
+        return record if isinstance(record, Reply) else None
+
+    @property
+    def verified(self) -> bool:
+        return self.final.status == "verified"
+
+    @property
+    def speedup(self) -> float:
+        """Zero unless verified, so that failures sort last."""
+        return self.final.eager.median if self.final.eager else 0.0
+
+    def beats(self, other: "Attempt", by: float = LEAST_REAL_GAIN) -> bool:
+        """Both are verified, and this one is faster beyond the noise."""
+        mine, theirs = self.final.eager, other.final.eager
+        return bool(mine and theirs and mine.low > theirs.high and mine.median >= by * theirs.median)
+
+
+class Spend(NamedTuple):
+    """What one reply cost."""
+
+    tokens: int
+    cost: float | None
+
+
+@dataclass
+class Runs:
+    """What any number of runs hold. A run that is given twice, or with a copy of itself, counts once."""
+
+    problems: dict[str, Problem] = field(default_factory=dict)
+    hardware: dict[str, Hardware] = field(default_factory=dict)
+    qualifications: dict[Task, Qualification] = field(default_factory=dict)
+    searches: dict[str, Task] = field(default_factory=dict)
+    ideas: dict[tuple[str, str], Idea] = field(default_factory=dict)
+    """By search and idea id, with those that were dropped before any code was written."""
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    """Parents come before their children."""
+    replies: dict[tuple[str, float], Spend] = field(default_factory=dict)
+    """By request id and time."""
+    unjudged: int = 0
+    """Candidates that still wait for a verdict."""
+
+
+def load_runs(paths: Sequence[Path]) -> Runs:
+    runs = Runs()
+    search_starts: dict[str, float] = {}
+    # Oldest first, so that neither the order of the arguments nor a newer run changes an id.
+    for start, path in sorted((_start_time(path), path) for path in {path.resolve() for path in paths}):
+        reader = _Reader(runs, path, start, search_starts)
+        for position, record in locate_records(path):
+            try:
+                reader.add(position, record)
+            except KeyError as missing:
+                raise InputError(
+                    f"{position.segment} is damaged: a {record.kind} record refers to {missing}, which the log lacks"
+                ) from None
+        reader.finish()
+    _share_rechecks(runs)
+    return runs
+
+
+class _Written(NamedTuple):
+    candidate: Candidate
+    """Without its code."""
+    code_id: str | None
+    position: Position
+
+
+class _Reader:
+    """Adds one run. Ids are unique only within a run, so they are joined here and renamed where they collide."""
+
+    def __init__(self, runs: Runs, path: Path, start: float, search_starts: dict[str, float]) -> None:
+        self.runs, self.path, self.start, self.search_starts = runs, path, start, search_starts
+        self.settings = VerifySettings()
+        self.search_ids: dict[str, str] = {}
+        self.qualifications: list[Qualification] = []
+        self.ideas: dict[str, Idea] = {}
+        self.replies: dict[str, Position] = {}
+        self.written: dict[str, _Written] = {}
+        self.judged: dict[str, Outcome] = {}
+        self.rechecked: dict[str, Outcome] = {}
+
+    def add(self, position: Position, record: Record) -> None:
+        match record:
+            case Started():
+                self.settings = record.verify
+            case Hardware():
+                self.runs.hardware.setdefault(record.name, record)
+            case Problem():
+                self.runs.problems.setdefault(record.id, record)
+            case Qualification():
+                self.qualifications.append(record)
+            case Search():
+                taken = self.search_starts.setdefault(record.id, self.start) != self.start
+                self.search_ids[record.id] = search_id = content_id(record.id, self.start) if taken else record.id
+                self.runs.searches[search_id] = self._task(record.problem_id, record.hardware, record.backend)
+            case Reply():
+                self.replies[record.request_id] = position
+                spend = Spend(record.prompt_tokens + record.completion_tokens, record.cost)
+                self.runs.replies[record.request_id, record.time] = spend
+            case Idea():
+                self.ideas[record.id] = self.runs.ideas[self.search_ids[record.search_id], record.id] = record
+            case Candidate():
+                code_id = None if record.code is None else content_id(record.code)
+                lean = record.model_copy(update={"code": None, "author": _shared(record.author)})
+                self.written[record.id] = _Written(lean, code_id, position)
+            case Judged():
+                self.judged[record.candidate_id] = self._outcome(position, record)
+            case Rechecked() if record.verdict.status != "harness_error":
+                self.rechecked[record.candidate_id] = self._outcome(position, record)
+
+    def finish(self) -> None:
+        tasks = (self.runs.searches[search_id] for search_id in self.search_ids.values())
+        searched = {(task.problem_id, task.hardware): task for task in tasks}
+        usual: Literal["cpp", "cuda"] = "cuda" if self.settings.device == "cuda" else "cpp"
+        for qualification in self.qualifications:
+            key = qualification.problem_id, qualification.hardware
+            if qualification.problem_id in self.runs.problems:
+                self.runs.qualifications[searched.get(key) or self._task(*key, usual)] = qualification
+        attempts: dict[str | None, Attempt] = {}
+        for candidate, code_id, position in self.written.values():
+            if (first := self.judged.get(candidate.id)) is None:
+                self.runs.unjudged += 1
+                continue
+            if candidate.idea_id not in self.ideas or candidate.search_id not in self.search_ids:
+                raise InputError(f"{position.segment} is damaged: candidate {candidate.id} lacks its idea or search")
+            search_id = self.search_ids[candidate.search_id]
+            attempt = Attempt(
+                id=candidate.id,
+                search_id=search_id,
+                task=self.runs.searches[search_id],
+                round=candidate.round,
+                idea=self.ideas[candidate.idea_id],
+                author=candidate.author,
+                parent=attempts.get(candidate.parent_id),
+                repairs=attempts.get(candidate.repairs_id),
+                code_id=code_id,
+                position=position,
+                reply_position=self.replies.get(candidate.request_id or ""),
+                first=first,
+                final=self.rechecked.get(candidate.id, first),
+            )
+            attempts[candidate.id] = self._merge(attempt)
+
+    def _merge(self, attempt: Attempt) -> Attempt:
+        known = self.runs.attempts.setdefault(attempt.id, attempt)
+        if (known.code_id, known.first.time) != (attempt.code_id, attempt.first.time):
+            attempt.id = content_id(attempt.id, attempt.code_id, attempt.first.time)
+            known = self.runs.attempts.setdefault(attempt.id, attempt)
+        if attempt.final.rechecked:
+            known.final = attempt.final
+        return known
+
+    def _task(self, problem_id: str, hardware: str, backend: Literal["cpp", "cuda", "triton"]) -> Task:
+        problem, settings = self.runs.problems[problem_id], self.settings
+        return Task(problem.id, hardware, settings.mode, settings.device, backend, settings.precision)
+
+    def _outcome(self, position: Position, record: Judged | Rechecked) -> Outcome:
+        verdict = record.verdict
+        return Outcome(
+            run=self.path,
+            position=position,
+            time=record.time,
+            rechecked=isinstance(record, Rechecked),
+            status=verdict.status,
+            precision=verdict.precision,
+            eager=verdict.timing.eager if verdict.timing else None,
+            own_kernel_share=verdict.own_kernel_share,
+        )
+
+
+def _share_rechecks(runs: Runs) -> None:
+    """A recheck judges a text, so it also outranks the first verdict of each copy. A failed one outranks all."""
+    rechecks = [attempt for attempt in runs.attempts.values() if attempt.final.rechecked]
+    rechecks.sort(key=lambda attempt: (not attempt.verified, attempt.final.time))
+    decisive = {(attempt.task, attempt.code_id): attempt.final for attempt in rechecks}
+    for attempt in runs.attempts.values():
+        if attempt.verified:
+            attempt.final = decisive.get((attempt.task, attempt.code_id), attempt.final)
+
+
+def _start_time(path: Path) -> float:
+    _, first = next(locate_records(path), (None, None))
+    return first.time if isinstance(first, Started) else 0.0
+
+
+@lru_cache(maxsize=256)
+def _shared(author: Author) -> Author:
+    return author
+
+
+@lru_cache(maxsize=4096)
+def _read_code(position: Position, code_id: str | None) -> str | None:
+    """The hash is part of the cache's key because a run can be deleted and made anew in the same folder."""
+    record = position.read()
+    assert isinstance(record, Candidate)
+    return record.code

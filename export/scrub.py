@@ -1,0 +1,76 @@
+"""Takes keys, home folders and host names out of text that is about to be published."""
+
+import os
+import re
+import socket
+from pathlib import Path
+
+# Each pattern begins with a literal, which lets `re` skip through a kernel at the speed of `str.find`.
+_KEYS = [
+    re.compile(rf"{prefix}(?<!\w{prefix}){rest}")
+    for prefix, rest in (
+        ("sk-", r"[\w-]{16,}"),
+        ("hf_", r"[A-Za-z0-9]{30,}"),
+        ("gh[pousr]_", r"[A-Za-z0-9]{30,}"),
+        ("A[KS]IA", r"[A-Z0-9]{16}"),
+        ("AIza", r"[\w-]{35}"),
+        ("Bearer ", r"[\w.~+/=-]{16,}"),
+    )
+]
+_HOME = re.compile(r"/(?<![\w.]/)(?:(?:home|Users)/[\w.@-]+|root\b)")
+_SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_IN_MESSAGES = [
+    (clue, re.compile(pattern), replacement)
+    for clue, pattern, replacement in (
+        ("://", r"://[^\s/'\"]+", "://<host>"),
+        # Home folders can be mounted anywhere, so an absolute path keeps only its last part.
+        ("/", r"(?:(?<![\w.)\]>/])|(?<=\s-[IL]))~?/(?:[\w.@+=~-]+/+)+(?=[\w.])", ".../"),
+        ("@", r"(?<![\w.-])[\w.-]+@[A-Za-z][\w.-]*", "<host>"),
+        ("=", r"\b(\w*(?:KEY|TOKEN|SECRET|PASSWORD)=)\S+", r"\1<key>"),
+        ("ip-", r"\bip(?:-\d{1,3}){4}[\w.-]*", "<host>"),
+        (".", r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)", "<host>"),
+        (
+            ".",
+            r"(?<![\w.-])(?!ld\.|st\.)[\w.-]+\.(?:internal|local|lan|corp|cluster|edu|com|org)(?![\w(-]|\.\w)",
+            "<host>",
+        ),
+        ("[", r"(?m)^\[[A-Za-z][\w.-]*(?=:\d+[\]:])", "[<host>"),  # MPI and glibc
+        ("NCCL", r"(?<![\w.-])[\w.-]+(?=:\d+:\d+ \[\d+\] NCCL)", "<host>"),
+        ("", r"\b((?:host(?:name)?|node|HOST(?:NAME)?)(?:=|: | ')|on (?:host|node) )[\w.-]*[\d-][\w.-]*", r"\1<host>"),
+    )
+]
+
+
+class Scrubber:
+    def __init__(self) -> None:
+        secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name) and len(value) >= 12]
+        self._secrets = sorted(secrets, key=len, reverse=True)
+        home = os.path.expanduser("~")
+        self._homes = [_HOME]
+        if len(Path(home).parts) > 2:
+            self._homes.insert(0, re.compile(re.escape(home) + r"(?![\w-])"))
+        host = re.escape(socket.gethostname().partition(".")[0] or "localhost")
+        self._host = re.compile(rf"{host}(?<![\w-]{host})(?![\w-])")
+        # A host called "gpu" or "tile" is no reason to touch a kernel.
+        self._host_is_distinctive = bool(re.search(r"\w-\w|\d\d", socket.gethostname()))
+
+    def code(self, text: str) -> str:
+        """Changes only what is private beyond doubt."""
+        if not text.isascii():
+            text = _SURROGATE.sub("\ufffd", text)  # parquet holds only valid UTF-8
+        for secret in self._secrets:
+            text = text.replace(secret, "<key>")
+        for key in _KEYS:
+            text = key.sub("<key>", text)
+        for home in self._homes:
+            text = home.sub("~", text)
+        return self._host.sub("<host>", text) if self._host_is_distinctive else text
+
+    def message(self, text: str) -> str:
+        """For the output of compilers and programs, which may have run on other machines."""
+        text = self._host.sub("<host>", self.code(text))
+        for clue, pattern, replacement in _IN_MESSAGES:
+            if clue in text:
+                text = pattern.sub(replacement, text)
+        return text

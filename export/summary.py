@@ -1,0 +1,114 @@
+"""What an export wrote. It is stored beside the card, which is made from it."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from ..schemas import Frozen, package_version
+from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row, StepRow
+from .runs import Runs
+from .settings import ExportSettings
+from .shards import ShardWriter
+
+SUMMARY_FILE = "kernelgrove.json"
+
+
+class ConfigSummary(Frozen):
+    rows: int
+    splits: dict[str, int]
+    """Rows by split. An empty split is left out."""
+    files: dict[str, tuple[str, ...]]
+    dropped: dict[str, int]
+    """By reason."""
+
+
+class Speedups(Frozen):
+    """Of the best step of each problem, on one kind of hardware."""
+
+    problems: int
+    faster: int
+    """Than eager PyTorch, beyond the noise."""
+    geometric_mean: float
+    median: float
+    best: float
+
+
+class ExportSummary(Frozen):
+    format: int = DATASET_FORMAT_VERSION
+    kernelgrove: str
+    settings: dict[str, object]
+    """Those that differ from the defaults."""
+    funnel: dict[str, int]
+    """Tokens, replies, ideas, candidates, judged, verified."""
+    configs: dict[str, ConfigSummary]
+    speedups: dict[str, Speedups]
+    """By hardware."""
+    authors: dict[str, dict[str, int]]
+    """Rows of `attempts`, by kind of author and name."""
+    origins: dict[str, int]
+    """Problems, by whom to credit."""
+
+    @property
+    def shards(self) -> list[str]:
+        return [name for config in self.configs.values() for names in config.files.values() for name in names]
+
+
+class Tally:
+    """Watches the rows go by."""
+
+    def __init__(self) -> None:
+        self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
+        self._best: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._authors: dict[str, Counter[str]] = defaultdict(Counter)
+        self._origins: dict[str, str] = {}
+
+    def see(self, row: Row) -> None:
+        self._origins[row.problem_id] = row.origin or "unstated"
+        if isinstance(row, AttemptRow):
+            self._authors[row.author.kind][row.author.name] += 1
+        elif isinstance(row, StepRow):
+            best = self._best[row.hardware]
+            best[row.problem_id] = max(best.get(row.problem_id, (0.0, 0.0)), (row.speedup, row.vs_eager.low))
+
+    def summary(
+        self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]
+    ) -> ExportSummary:
+        changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"exclude"})
+        if settings.exclude:
+            changed["exclude"] = f"{len(settings.exclude)} problems"
+        return ExportSummary(
+            kernelgrove=package_version(),
+            settings=changed,
+            funnel={
+                "tokens": sum(spend.tokens for spend in runs.replies.values()),
+                "replies": len(runs.replies),
+                "ideas": len(runs.ideas),
+                "candidates": len(runs.attempts) + runs.unjudged,
+                "judged": len(runs.attempts),
+                "verified": sum(attempt.verified for attempt in runs.attempts.values()),
+            },
+            configs={config: self._config(config, writers) for config in CONFIGS},
+            speedups={hardware: _speedups(list(best.values())) for hardware, best in sorted(self._best.items())},
+            authors={kind: dict(sorted(names.items())) for kind, names in sorted(self._authors.items())},
+            origins=dict(sorted(Counter(self._origins.values()).items())),
+        )
+
+    def _config(self, config: str, writers: Mapping[tuple[str, str], ShardWriter]) -> ConfigSummary:
+        splits = {split: writers[config, split] for split in ("train", "test") if (config, split) in writers}
+        return ConfigSummary(
+            rows=sum(writer.rows for writer in splits.values()),
+            splits={split: writer.rows for split, writer in splits.items()},
+            files={split: tuple(writer.files) for split, writer in splits.items()},
+            dropped=dict(sorted((+self.dropped[config]).items())),
+        )
+
+
+def _speedups(best: list[tuple[float, float]]) -> Speedups:
+    medians = [median for median, _ in best]
+    return Speedups(
+        problems=len(best),
+        faster=sum(low > 1 for _, low in best),
+        geometric_mean=statistics.geometric_mean(medians),
+        median=statistics.median(medians),
+        best=max(medians),
+    )
