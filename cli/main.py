@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from .export import export
 from .problems import problems
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(problems)
+app.command()(export)
 
 
 @app.callback()

@@ -1,7 +1,8 @@
 """What is derived from run logs: the dataset, kernel packages and the report."""
 
 from .dataset import export_dataset
+from .hub import push_dataset
 from .settings import ExportSettings
 from .summary import ExportSummary
 
-__all__ = ["ExportSettings", "ExportSummary", "export_dataset"]
+__all__ = ["ExportSettings", "ExportSummary", "export_dataset", "push_dataset"]
