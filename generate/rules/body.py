@@ -1,0 +1,166 @@
+"""The statements inside a kernel's loops, which are the same on both back ends."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy
+
+from .formulas import COMPARISONS, INFIX, REDUCERS
+from .graph import C_TYPES, Buffer, Expr, Load, Op, Reduce, loads
+from .layout import Layout, terms
+from .schedule import Kernel, Store
+
+LONG_EXPRESSION = 70
+
+
+def block(head: str, lines: Iterable[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]
+
+
+def state_of(reduce: Reduce) -> tuple[str, str]:
+    """The type and the name of a reduction's running state."""
+    return REDUCERS[reduce.kind][0], f"{reduce.outputs[0].name}_state"
+
+
+def results_of(reduce: Reduce, state: str) -> Iterator[tuple[str, str, str]]:
+    """The type, the name and the value of each result for one row."""
+    for buffer, text in zip(reduce.outputs, REDUCERS[reduce.kind][1], strict=True):
+        yield C_TYPES[buffer.dtype], f"row_{buffer.name}", text.format(state=state, length=reduce.length)
+
+
+def parameters(kernel: Kernel) -> dict[str, str]:
+    """Each pointer's type, by name, in the order that `forward` passes them."""
+    found = {buffer.name: f"const {C_TYPES[buffer.dtype]}*" for buffer in kernel.inputs}
+    found |= {buffer.name: f"{C_TYPES[buffer.dtype]}*" for buffer in kernel.outputs}
+    if kernel.splits > 1:
+        found |= {f"{reduce.outputs[0].name}_parts": f"{state_of(reduce)[0]}*" for reduce in kernel.reductions}
+    return found
+
+
+def signature(head: str, items: Sequence[str]) -> str:
+    line = f"{head}({', '.join(items)})"
+    return line if len(line) <= 110 else f"{head}(\n    " + ",\n    ".join(items) + ")"
+
+
+def run_length(layouts: Iterable[Layout], total: int) -> int:
+    """How many consecutive positions, from any multiple of this, each layout covers with a single stride."""
+    return math.gcd(total, *(layout[-1][0] for layout in layouts if layout))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A place in a kernel, with the expressions that already have names there.
+
+    `row` names the row, `r` the position along it, and `j` counts within a group of `width` neighbours.
+    """
+
+    results: Sequence[Buffer]
+    row: str = "row"
+    width: int = 1
+    j_along: bool = True
+    """Whether `j` moves along the row, or over rows."""
+    known: dict[Expr, str] = field(default_factory=dict)
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def inner(self, width: int = 1, j_along: bool = True) -> "Scope":
+        return replace(self, width=width, j_along=j_along, known=dict(self.known))
+
+    def step(self, load: Load) -> int:
+        """How far the load moves when `j` goes up by one."""
+        layout = load.along if self.j_along else load.layout
+        return layout[-1][1] if layout and self.width > 1 else 0
+
+    def offset(self, load: Load, with_j: bool = True) -> str:
+        parts = terms(load.layout, self.row) + terms(load.along, "r") + [str(load.offset)] * bool(load.offset)
+        parts += terms(((self.width, self.step(load)),), "j") if with_j else []
+        return " + ".join(parts).replace("+ -", "- ") or "0"
+
+    def read(self, load: Load) -> str:
+        if load.buffer is None:
+            return f"float({self.offset(load)})"
+        if load.buffer in self.results:
+            text = f"row_{load.buffer.name}" + "[j]" * (self.width > 1 and not self.j_along)
+        else:
+            text = f"{load.buffer.name}[{self.offset(load)}]"
+        return text if load.buffer.dtype == "float32" else f"float({text})"
+
+    def hoist(self, exprs: Sequence[Expr], varies: Callable[[Load], object]) -> list[str]:
+        """Name the largest parts that do not vary, ahead of the loop."""
+
+        def steady(expr: Expr) -> Iterator[Expr]:
+            if not any(map(varies, loads(expr))):
+                yield from [expr] if loads(expr) and getattr(expr, "buffer", None) not in self.results else []
+            elif isinstance(expr, Op):
+                for arg in expr.args:
+                    yield from steady(arg)
+
+        return self.compute([part for expr in exprs for part in steady(expr)], name_all=True)[0]
+
+    def compute(self, exprs: Sequence[Expr], name_all: bool = False) -> tuple[list[str], list[str]]:
+        """The statements to run first, and C++ for each expression. What is used twice is computed once."""
+        uses: Counter[Expr] = Counter()
+        lines: list[str] = []
+
+        def tally(expr: Expr) -> None:
+            uses[expr] += 1
+            if uses[expr] == 1 and isinstance(expr, Op) and expr not in self.known:
+                for arg in expr.args:
+                    tally(arg)
+
+        def spell(expr: Expr, bracketed: bool = False) -> str:
+            if expr in self.known:
+                return self.known[expr]
+            if isinstance(expr, float):
+                return _literal(expr)
+            if isinstance(expr, Load):
+                text = self.read(expr)
+            elif expr.name in INFIX:
+                text = f" {INFIX[expr.name]} ".join(spell(arg, True) for arg in expr.args)
+            elif expr.name in COMPARISONS:
+                text = "float(" + f" {COMPARISONS[expr.name]} ".join(spell(arg, True) for arg in expr.args) + ")"
+            else:
+                text = f"{expr.name}({', '.join(map(spell, expr.args))})"
+            wanted = uses[expr] > 1 or len(text) > LONG_EXPRESSION or (name_all and expr in exprs)
+            if wanted and not text.isidentifier():
+                self.known[expr] = f"t{next(self.numbers)}"
+                lines.append(f"const float {self.known[expr]} = {text};")
+                return self.known[expr]
+            return f"({text})" if bracketed and isinstance(expr, Op) and expr.name in INFIX else text
+
+        for expr in exprs:
+            tally(expr)
+        return lines, [spell(expr) for expr in exprs]
+
+    def accumulate(self, reductions: Sequence[Reduce], subscript: str = "") -> list[str]:
+        lines, values = self.compute([reduce.expr for reduce in reductions])
+        position = "r + j" if self.width > 1 and self.j_along else "r"
+        for reduce, value in zip(reductions, values, strict=True):
+            lines.append(f"{state_of(reduce)[1]}{subscript}.add({value}{f', {position}' * (reduce.kind == 'argmax')});")
+        inside = [f"unsigned({self.offset(coordinate)}) < {limit}" for coordinate, limit in reductions[0].guards]
+        return block(f"if ({' && '.join(inside)})", lines) if inside else lines
+
+    def store(self, store: Store, target: str | None = None) -> list[str]:
+        assert store.place.buffer
+        lines, (value,) = self.compute([store.expr])
+        return [*lines, f"{target or f'{store.place.buffer.name}[{self.offset(store.place)}]'} = {value};"]
+
+    def finish_row(self, kernel: Kernel) -> list[str]:
+        """Write what there is one of for each row."""
+        j = self.width > 1
+        lines = [f"{each.name}[row{' + j' * j}] = row_{each.name}{'[j]' * j};" for each in kernel.kept]
+        return lines + (self.store(kernel.row_store) if kernel.row_store else [])
+
+
+def varies_along(load: Load) -> bool:
+    return any(stride for _, stride in load.along)
+
+
+def _literal(number: float) -> str:
+    if math.isnan(number):
+        return "NAN"
+    if abs(number) > 3.4028235e38:
+        return "INFINITY" if number > 0 else "-INFINITY"
+    return f"{numpy.float32(number)!s}f"

@@ -1,0 +1,167 @@
+"""Lazy tensors. Arithmetic and views only grow an expression; a step is recorded when something needs memory."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from .graph import C_TYPES, Buffer, Expr, Load, Map, Op, Reduce, Step, Unsupported, change_loads, loads, nodes
+from .layout import Layout, Unaligned, compose, dense, dense_strides, separate, simplest
+
+Shape = tuple[int, ...]
+MAX_NODES, MAX_LOADS = 400, 16
+"""A larger expression is written out, so that recomputing it never costs more than fusing saves."""
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.producers: dict[Buffer, Step] = {}
+        self.effects: list[Step] = []
+        self._names: Counter[str] = Counter()
+
+    def buffer(self, label: str, shape: Sequence[int], dtype: str = "float32") -> Buffer:
+        label = label.strip("_")
+        self._names[label] += 1
+        return Buffer(f"{label}_{self._names[label]}", tuple(shape), dtype)
+
+    def add(self, step: Step) -> list["Value"]:
+        self.producers.update(dict.fromkeys(step.outputs, step))
+        return [self.stored(buffer) for buffer in step.outputs]
+
+    def stored(self, buffer: Buffer) -> "Value":
+        return Value(self, buffer.shape, Load(buffer, dense(buffer.count)), buffer.dtype, buffer=buffer)
+
+    def needed(self, last: Step) -> tuple[Step, ...]:
+        """The steps that `last` and the side effects need, each just before its first use, where it may fuse."""
+        order: dict[int, Step] = {}
+        stack = [(step, False) for step in reversed([last, *self.effects])]
+        while stack:
+            step, ready = stack.pop()
+            if ready:
+                order.setdefault(id(step), step)
+            elif id(step) not in order:
+                stack.append((step, True))
+                stack += [(self.producers[each], False) for each in reversed(step.inputs) if each in self.producers]
+        return (*(step for step in order.values() if step is not last), last)
+
+
+@dataclass(eq=False)
+class Value:
+    graph: Graph
+    shape: Shape
+    expr: Expr
+    dtype: str = "float32"
+    label: str = "out"
+    buffer: Buffer | None = None
+    via_torch: Callable[[], Buffer] | None = None
+    """For a view: PyTorch takes it without a copy."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def write_out(self) -> Buffer:
+        if self.buffer is None and self.via_torch:
+            self.buffer = self.via_torch()
+        elif self.buffer is None:
+            self.buffer = self.graph.buffer(self.label, self.shape, self.dtype)
+            self.expr = self.graph.add(Map(self.buffer, self.expr))[0].expr
+        return self.buffer
+
+    def changed(self, change: Callable[[Load], Load]) -> Expr:
+        try:
+            return change_loads(self.expr, change)
+        except Unaligned:
+            return change(Load(self.write_out(), dense(self.count)))
+
+    def reshape(self, *shape: int) -> "Value":
+        return Value(self.graph, shape, self.expr, self.dtype)
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "Value":
+        def look(load: Load) -> Load:
+            layout, offset = compose(load.layout, zip(shape, strides, strict=True), start)
+            return Load(load.buffer, layout, load.offset + offset)
+
+        return Value(self.graph, tuple(shape), self.changed(look), self.dtype)
+
+    def expand(self, shape: Shape) -> "Value":
+        if self.count == math.prod(shape):
+            return self.reshape(*shape)
+        strides = [stride * (size > 1) for size, stride in zip(self.shape, dense_strides(self.shape), strict=True)]
+        return self.view(shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def reduce(self, kind: str, dims: Collection[int], *labels: str) -> list["Value"]:
+        """The reducer's results, with the reduced dimensions kept at size 1."""
+        kept = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
+        if kept == self.shape:
+            other = {"moments": [0.0], "softmax": [1.0]}.get(kind, [])
+            return [Value(self.graph, kept, expr) for expr in ([0.0] if kind == "argmax" else [self.expr, *other])]
+        strides = [0 if dim in dims else stride for dim, stride in enumerate(dense_strides(kept))]
+        pattern = simplest(zip(self.shape, strides, strict=True))
+        dtype = "int64" if kind == "argmax" else "float32"
+        outputs = tuple(self.graph.buffer(label, kept, dtype) for label in labels or (kind,))
+        return self.graph.add(Reduce(kind, self.changed(lambda load: separated(load, pattern)), outputs, pattern))
+
+    def pool(self, kind: str, shape: Shape, windows: Sequence[tuple[int, int, int, int]]) -> "Value":
+        """`windows` has the size, stride, padding and dilation for each of the last dimensions."""
+        first = len(shape) - len(windows)
+        axes = list(zip(self.shape, dense_strides(self.shape), strict=True))
+
+        def slide(buffer: Buffer | None, leading: Layout, strides: Sequence[int], offset: int) -> Load:
+            spatial = list(zip(shape[first:], windows, strides, strict=True))
+            rows = [*leading, *((size, hop * stride) for size, (_, hop, _, _), stride in spatial)]
+            along = [(size, dilation * stride) for _, (size, _, _, dilation), stride in spatial]
+            offset -= sum(padding * stride for _, (_, _, padding, _), stride in spatial)
+            return Load(buffer, simplest(rows), offset, simplest(along))
+
+        def unfold(load: Load) -> Load:
+            compose(load.layout, axes)
+            spatial = [compose(load.layout, [axis])[0] or ((1, 0),) for axis in axes[first:]]
+            if any(len(digits) > 1 for digits in spatial):
+                raise Unaligned
+            leading = compose(load.layout, axes[:first])[0]
+            return slide(load.buffer, leading, [digits[0][1] for digits in spatial], load.offset)
+
+        guards = []
+        for dim, (size, hop, padding, dilation) in enumerate(windows, first):
+            if padding or (shape[dim] - 1) * hop + (size - 1) * dilation >= self.shape[dim]:
+                only_this = [int(other == dim) for other in range(first, len(shape))]
+                guards.append((slide(None, ((math.prod(shape[:first]), 0),), only_this, 0), self.shape[dim]))
+        length = math.prod(window[0] for window in windows)
+        pattern = simplest([(math.prod(shape), 1), (length, 0)])
+        output = self.graph.buffer("pooled", shape)
+        return self.graph.add(Reduce(kind, self.changed(unfold), (output,), pattern, True, tuple(guards)))[0]
+
+    def __add__(self, other: "Operand") -> "Value":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return self if other == 1 else apply("mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self * (1 / other) if not isinstance(other, Value) and other else apply("div", self, other)
+
+
+Operand = Value | float
+
+
+def separated(load: Load, pattern: Layout) -> Load:
+    rows, along = separate(load.layout, pattern)
+    return replace(load, layout=rows, along=along)
+
+
+def apply(name: str, *operands: Operand) -> Value:
+    """A pointwise operation, with broadcasting."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    if not values or any(value.dtype not in C_TYPES for value in values):
+        raise Unsupported(name)
+    for value in values:
+        if sum(1 for _ in nodes(value.expr)) > MAX_NODES or len(loads(value.expr)) > MAX_LOADS:
+            value.expr = Load(value.write_out(), dense(value.count))
+    rank = max(len(value.shape) for value in values)
+    shape = tuple(map(max, zip(*((1,) * (rank - len(v.shape)) + v.shape for v in values), (1,) * rank, strict=True)))
+    args = tuple(each.expand(shape).expr if isinstance(each, Value) else float(each) for each in operands)
+    return Value(values[0].graph, shape, Op(name, args))
