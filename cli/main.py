@@ -5,7 +5,11 @@ import sys
 import typer
 
 from .export import export
+from .import_ import import_
 from .problems import problems
+from .verify import verify
+from .run import run
+from .status import status
 
 app = typer.Typer(
     help="Search for fast kernels, verify them, and export the result as training data.",
@@ -14,6 +18,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(run)
+app.command()(status)
+app.command("import")(import_)
+app.command()(verify)
 app.command()(problems)
 app.command()(export)
 

@@ -29,9 +29,9 @@ class VerifySettings(Frozen):
     """The least exact class that is accepted."""
     mode: Literal["train", "eval"] = "train"
     """KernelBench leaves its models in training mode."""
-    timeout_s: float = Field(30.0, gt=0)
+    timeout_s: float = Field(default=30.0, gt=0)
     """For one call of the candidate."""
-    build_timeout_s: float = Field(600.0, gt=0)
+    build_timeout_s: float = Field(default=600.0, gt=0)
 
 
 class Hardware(Frozen):

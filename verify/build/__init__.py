@@ -1,0 +1,1 @@
+"""From the text of a candidate to its libraries, on any CPU."""

@@ -1,0 +1,88 @@
+"""Builds one extension in a sandbox, through a cache that survives concurrent and killed builds."""
+
+import contextlib
+import fcntl
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+from ...schemas import Hardware, Status, content_id
+from ..locks import cpu_turn, locked
+from ..process.nursery import Child, Nursery
+from ..process.sandbox import Sandbox
+from ..refusal import Refusal
+from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
+from .diagnostics import first_errors, is_machine_fault, spill_bytes
+from .extension import Compiled, Extension
+from .shortcuts import precompilable_flags
+
+_LIBRARY_BYTES = 512 << 20
+_LOG_BYTES = 8 << 20
+
+
+class Compiler:
+    def __init__(self, nursery: Nursery) -> None:
+        self._nursery = nursery
+        self._cache = cache_folder()
+
+    def compile(self, extension: Extension, hardware: Hardware, timeout_s: float, stock: bool) -> Compiled:
+        stock = stock and not extension.header_free  # That form takes no shortcut.
+        key = content_id(extension.key(hardware), stock)
+        entry = self._cache / "builds-1" / key[:2] / key
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with locked(entry.with_suffix(".lock")):
+            with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):
+                return Compiled(extension=extension, **pickle.loads(entry.read_bytes()))
+            with cpu_turn(alone=False):
+                compiled = self._compile(extension, hardware, timeout_s, stock)
+            # A complaint may be about a header that gets installed later, so only libraries are kept.
+            if compiled.library:
+                with contextlib.suppress(OSError):
+                    entry.with_suffix(".part").write_bytes(pickle.dumps(compiled.model_dump(exclude={"extension"})))
+                    os.replace(entry.with_suffix(".part"), entry)
+            return compiled
+
+    def _compile(self, extension: Extension, hardware: Hardware, timeout_s: float, stock: bool) -> Compiled:
+        if not extension.no_implicit_headers and not has_python_headers():
+            raise Refusal("harness_error", "Python.h is missing: install Python's development headers (python3-dev)")
+        header = None if stock else self._precompiled_header(extension, hardware, timeout_s)
+        sandbox = Sandbox(readable=(header,) if header else ())
+        with contextlib.closing(self._nursery.spawn("build.jobs:compile_extension", sandbox)) as child:
+            library = _ask(child, (extension, hardware, not stock, header), timeout_s)
+            log = child.output(_LOG_BYTES)
+        if library:
+            return Compiled(extension=extension, library=library, spill_bytes=spill_bytes(log))
+        if is_machine_fault(log):
+            raise Refusal("harness_error", f"the build ran out of memory or disk:\n{first_errors(log)}")
+        return Compiled(extension=extension, error=first_errors(log))
+
+    def _precompiled_header(self, extension: Extension, hardware: Hardware, timeout_s: float) -> Path | None:
+        """It costs more than one build saves, so the second build that wants it makes it, and no other waits."""
+        flags = precompilable_flags(extension)
+        if flags is None:
+            return None
+        with_cuda = bool(extension.cuda_sources or extension.with_cuda)
+        folder = self._cache / "headers-1" / content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda)
+        header = folder / "torch/extension.h.gch"
+        wanted_before = header.parent.exists()
+        header.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError, Refusal), locked(folder / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            if wanted_before and not header.exists():
+                with contextlib.closing(self._nursery.spawn("build.jobs:precompile_header", Sandbox())) as child:
+                    _ask(child, (flags, with_cuda, hardware), timeout_s)
+                    shutil.move(child.scratch / header.name, header.with_suffix(".part"))
+                os.replace(header.with_suffix(".part"), header)
+        return folder if header.exists() else None
+
+
+def _ask(child: Child, job: object, timeout_s: float) -> bytes:
+    try:
+        child.channel.send(job)
+        if not child.channel.poll(timeout_s):
+            raise Refusal("timeout", f"the build took more than {timeout_s:g} s")
+        return child.channel.recv_bytes(_LIBRARY_BYTES)
+    except (EOFError, OSError):
+        ending = child.ending()
+        status: Status = "build_error" if ending and ending.over_limit else "harness_error"
+        raise Refusal(status, f"the build {ending or 'was lost'}\n{child.output()}") from None

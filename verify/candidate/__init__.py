@@ -1,0 +1,1 @@
+"""What runs in the process of a candidate, beside its code."""

@@ -1,0 +1,79 @@
+"""What the referee asks of a candidate's process, and the answers, which it treats as untrusted."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ...schemas import Frozen, Hardware, KernelProfile, VerifySettings
+from ..build.extension import Compiled, Extension
+from ..device.arena import Slot
+
+Manner = Literal["watched", "traced", "sabotaged", "timed", "profiled"]
+"""How a call is made. All but the last two poison fresh memory and note whether a kernel of its own ran."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """The arena's file descriptor follows it."""
+
+    code: str
+    compiled: list[Compiled]
+    hardware: Hardware
+    settings: VerifySettings
+    arena_size: int
+    arguments: Any
+    """Of `forward`, with None in the place of each tensor."""
+    inputs: dict[str, Slot]
+    outputs: dict[str, Slot]
+    init_inputs: bytes
+    init_seed: int
+    born_on: str
+
+
+@dataclass(frozen=True)
+class Instantiate:
+    """Construct another `ModelNew`, and give it the weights that lie in the arena."""
+
+    instance: str
+    weights: dict[str, Slot]
+    parameters: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Call:
+    instance: str
+    manner: Manner
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Copy the last call's outputs to the arena."""
+
+    buffers: tuple[str, ...] = ()
+    """Also summarise these buffers, named as in the reference."""
+    release_memory: bool = False
+
+
+class Trace(Frozen):
+    ran: bool = False
+    """A kernel of its own was run."""
+    alone: bool = False
+    """Nothing else computed anything."""
+    wrote: bool = False
+    """Its own kernel wrote values that no tensor held before."""
+    likeness: int = 0
+    """The closest that something computed without its kernels came to the outputs."""
+    tf32_convolution: bool = False
+
+
+class Answer(Frozen):
+    failure: Literal["no_code", "build_error", "runtime_error", "incorrect", "tampered", "out_of_memory"] | None = None
+    detail: str = ""
+    wants: Extension | None = None
+    """Not the answer yet: it waits for this to be built."""
+    ms: float = 0.0
+    trace: Trace = Trace()
+    kernels: tuple[KernelProfile, ...] = ()
+    buffers: dict[str, tuple[float, float]] = {}
+    unmatched: tuple[str, ...] = ()
+    """Parameters of the reference that found no place in the candidate."""
+    containment: tuple[str, ...] = ()

@@ -1,0 +1,47 @@
+"""Finds the place of each of the reference's weights in a candidate."""
+
+from collections.abc import Callable
+
+import torch
+
+from ..device.tensors import Tensors
+
+
+def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) -> dict[str, str]:
+    """The candidate's name for each of the reference's names. Both hold their initial values, from the same seed."""
+    places: dict[str, str] = {}
+
+    def same_name(a: str, b: str) -> bool:
+        return a == b and theirs[a].squeeze().shape == ours[b].squeeze().shape
+
+    def same_values(a: str, b: str) -> bool:
+        x, y = theirs[a].flatten(), ours[b].flatten()
+        return x.shape == y.shape and x.dtype == y.dtype and torch.equal(x, y.to(x.device))
+
+    def same_random_values(a: str, b: str) -> bool:
+        return same_values(a, b) and bool((theirs[a] != theirs[a].flatten()[0]).any())
+
+    def same_shape(a: str, b: str) -> bool:
+        return same_role(a, b) and theirs[a].shape == ours[b].shape
+
+    def same_role(a: str, b: str) -> bool:
+        same_kind = theirs[a].is_floating_point() == ours[b].is_floating_point()
+        return same_kind and (a in parameters) == isinstance(ours[b], torch.nn.Parameter)
+
+    def pair(fits: Callable[[str, str], bool]) -> None:
+        taken = set(places.values())
+        for name in theirs:
+            if name not in places:
+                place = next((other for other in ours if other not in taken and fits(name, other)), None)
+                if place is not None:
+                    places[name] = place
+                    taken.add(place)
+
+    # Where names differ, one that happens to agree ("bias") can mislead; values drawn from the same seed cannot.
+    if not all(name in ours and same_name(name, name) for name in parameters):
+        pair(same_random_values)
+    pair(same_name)
+    pair(lambda a, b: same_role(a, b) and same_values(a, b))
+    pair(same_shape)
+    pair(lambda a, b: a in parameters and theirs[a].squeeze().shape == ours[b].squeeze().shape)
+    return places

@@ -1,0 +1,171 @@
+"""One candidate against the trials: the calls, and the checks on each."""
+
+import math
+
+from ...schemas import Errors, Hardware, KernelProfile, Precision
+from ..build.compiler import Compiler
+from ..build.extension import Entry
+from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load, Manner
+from ..device.models import state_of
+from ..device.tensors import Tensors
+from ..refusal import Refusal
+from .bounds import MEANINGLESS, ORDER
+from .compare import Distance, describe_mismatch, share_off
+from .contestant import CandidateOutOfMemory, Contestant
+from .hardware import release_memory
+from .reference import Weights
+from .trials import Trial, TrialSet, checksums
+
+_OWN_ELEMENTS = 0.01
+_NOT_ITS_OWN = "PyTorch's operators, cuBLAS and cuDNN may be mixed in, but a kernel in the file must do real work"
+
+
+class Bout:
+    def __init__(self, trials: TrialSet, contestant: Contestant, frugal: bool) -> None:
+        """A frugal bout gives device memory back after each step, because both sides cannot hold theirs at once."""
+        self.trials, self.reference, self.contestant = trials, trials.reference, contestant
+        self.frugal = frugal
+        self.precision: Precision = "fp32"
+        self.stale_buffers: set[str] = set()
+        self._unmatched: tuple[str, ...] = ()
+        self._tried: list[str] = []
+        self._worst = (Distance(0, 0), 0.0)
+        self._called: set[Weights] = set()
+        self._witness: Trial | None = None
+        self._alone = False
+
+    def load(self, entry: Entry, hardware: Hardware, compiler: Compiler) -> None:
+        reference, settings = self.reference, self.reference.settings
+        job = Load(
+            code=entry.code,
+            compiled=entry.compiled,
+            hardware=hardware,
+            settings=settings,
+            arena_size=reference.arena.size,
+            arguments=reference.arguments,
+            inputs=reference.input_slots,
+            outputs=reference.output_slots,
+            init_inputs=reference.pickled_init_inputs(),
+            init_seed=reference.init_seed,
+            born_on=reference.born_on,
+        )
+        self.contestant.load(
+            job,
+            reference.arena.file,
+            lambda wanted: compiler.compile(wanted, hardware, settings.build_timeout_s, entry.stock),
+        )
+        # A model for each set of weights, so that it may keep whatever it derives from them in its first call.
+        for weights, model in reference.models.items():
+            reference.arena.put(reference.weight_slots, state_of(model))
+            request = Instantiate(weights, reference.weight_slots, reference.parameters)
+            self._unmatched = self.contestant.ask(request).unmatched
+
+    def check_all(self) -> None:
+        for trial in self.trials.checks():
+            settled = self._alone or self._witness is not None
+            trace = self.check(trial, "watched" if settled else "traced").trace
+            if not trace.ran:
+                raise Refusal("no_kernel", f"no kernel of its own ran on {trial.description}. {_NOT_ITS_OWN}")
+            if trace.tf32_convolution and self.reference.settings.precision != "fp32":
+                self.lower_precision("reduced")
+            if settled or not self.trials.is_telling(trial):
+                continue
+            if trace.likeness > trial.likeness and not trace.alone:
+                raise Refusal("no_kernel", f"PyTorch or a library computes the result without it. {_NOT_ITS_OWN}")
+            self._alone, self._witness = trace.alone and not trace.likeness, trial if trace.wrote else None
+        if not self._alone and self._witness is None:
+            raise Refusal("no_kernel", f"its kernels only copy values, or change nothing. {_NOT_ITS_OWN}")
+
+    def check(self, trial: Trial, manner: Manner) -> Answer:
+        truth = self.trials.stage(trial)
+        first_call = trial.weights not in self._called
+        self._called.add(trial.weights)
+        answer = self.call(trial.weights, manner)
+        buffers = self.deliver(tuple(trial.buffers) if first_call else (), release=self.frugal).buffers
+        self.judge_outputs(trial, truth, manner)
+        self.require_unchanged(trial.checksums)
+        self._tried.append(trial.name)
+        for name, expected in trial.buffers.items() if first_call else ():
+            found = buffers.get(name, (math.nan, math.nan))
+            if not all(abs(a - b) <= 5e-3 * expected[0] for a, b in zip(found, expected, strict=True)):
+                self.stale_buffers.add(name)
+        return answer
+
+    def call(self, weights: Weights, manner: Manner) -> Answer:
+        if self.frugal and manner != "timed":
+            release_memory()
+        return self.contestant.ask(Call(weights, manner))
+
+    def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
+        return self.contestant.ask(Deliver(buffers, release))
+
+    def outputs(self) -> Tensors:
+        return self.reference.arena.tensors(self.reference.output_slots)
+
+    def judge_outputs(self, trial: Trial, truth: Tensors, manner: Manner) -> None:
+        outputs = self.outputs()
+        found = trial.distances(outputs, truth)
+        precision = self.trials.grade(trial, found)
+        if precision is None:
+            raise Refusal("incorrect", self._explain(trial, outputs, truth, found, manner))
+        self.lower_precision(precision)
+        for name, distance in found.items():
+            if not trial.distribution.harsh and self._worst[0].rms <= distance.rms and distance.max < math.inf:
+                self._worst = distance, trial.evidence[name].strict.rms
+
+    def require_unchanged(self, before: dict[str, int]) -> None:
+        if not self.reference.mutates_inputs:
+            now = checksums(self.reference.arena.tensors(self.reference.input_slots))
+            if changed := [name for name in before if before[name] != now[name]]:
+                raise Refusal("incorrect", f"it changes its input {changed[0]}; write to a new tensor instead")
+
+    def lower_precision(self, precision: Precision) -> None:
+        self.precision = max(self.precision, precision, key=ORDER.index)
+
+    def profile(self, weights: Weights) -> tuple[KernelProfile, ...]:
+        kernels = self.call(weights, "profiled").kernels
+        if not kernels and self.reference.device == "cuda":
+            raise Refusal("harness_error", "CUPTI recorded no kernel; is another profiler attached?")
+        if not any(kernel.own for kernel in kernels):
+            raise Refusal("no_kernel", f"its own kernels stopped running after some calls. {_NOT_ITS_OWN}")
+        return tuple(sorted(kernels, key=lambda kernel: -kernel.ms))
+
+    def require_dependence(self) -> None:
+        """Spoil whatever its kernels write: the result must suffer. Done last, since it may not survive that."""
+        if self._alone or self._witness is None:
+            return
+        trial = self._witness
+        truth = self.trials.stage(trial)
+        try:
+            self.call(trial.weights, "sabotaged")
+            self.deliver()
+        except CandidateOutOfMemory:
+            raise
+        except Refusal:
+            return
+        outputs, usual = self.outputs(), 2 * self._worst[0].max + 1e-6
+        if all(share_off(outputs[name], truth[name], trial.scales[name], usual) < _OWN_ELEMENTS for name in truth):
+            raise Refusal("no_kernel", f"the result does not depend on what its kernels write. {_NOT_ITS_OWN}")
+
+    def errors(self) -> Errors:
+        worst, pytorch = self._worst
+        return Errors(rms=worst.rms, max=worst.max, pytorch_rms=pytorch, trials=tuple(dict.fromkeys(self._tried)))
+
+    def _explain(
+        self, trial: Trial, outputs: Tensors, truth: Tensors, found: dict[str, Distance], manner: Manner
+    ) -> str:
+        widest = {name: [*self.trials.accepted(evidence).values()][-1] for name, evidence in trial.evidence.items()}
+        name = next(n for n, bound in widest.items() if bound.rms <= MEANINGLESS and not found[n].within(bound))
+        mismatch = describe_mismatch(outputs[name], truth[name], trial.scales[name], widest[name])
+        lines = [f"{f'output {name}' if name else 'the output'} is wrong on {trial.description}: {mismatch}."]
+        if manner == "timed":
+            lines.append("Earlier calls were right; every call must compute its result anew.")
+        elif self._tried:
+            lines.append(f"It was right on: {', '.join(self._tried)}.")
+        if self._unmatched:
+            lines.append(f"It has no parameter of the name or shape of {', '.join(self._unmatched[:5])}.")
+        elif self.reference.parameters and not self._tried and found[name].rms > 0.01:
+            lines.append(
+                "Weights are loaded after construction: use all of them, and derive nothing from them in __init__."
+            )
+        return "\n".join(lines)

@@ -1,0 +1,108 @@
+"""How far one tensor is from another, over every element and in chunks."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy
+import torch
+
+_TINY = 1e-30
+_CHUNK = {"cpu": 1 << 18, "cuda": 1 << 27}
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Over each element's error, divided by its own size plus the output's scale. NaN counts as infinitely far."""
+
+    rms: float
+    max: float
+
+    def __add__(self, other: "Distance") -> "Distance":
+        return Distance(self.rms + other.rms, self.max + other.max)
+
+    def __rmul__(self, factor: float) -> "Distance":
+        return Distance(factor * self.rms, factor * self.max)
+
+    def __or__(self, other: "Distance") -> "Distance":
+        return Distance(max(self.rms, other.rms), max(self.max, other.max))
+
+    def within(self, bound: "Distance") -> bool:
+        return self.rms <= bound.rms and self.max <= bound.max
+
+
+def scale_of(truth: torch.Tensor) -> float:
+    """The RMS of the finite elements."""
+    if not truth.is_floating_point() and not truth.is_complex():
+        return 1.0
+    norm = float(torch.linalg.vector_norm(truth))
+    if not math.isfinite(norm):
+        norm = float(torch.linalg.vector_norm(truth.nan_to_num(0, 0, 0)))
+    return norm / math.sqrt(max(1, truth.numel()))
+
+
+def distance(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Distance:
+    if not truth.numel():
+        return Distance(0, 0)
+    parts = [torch.stack([torch.linalg.vector_norm(one), one.max()]) for one in _residuals(got, truth, scale)]
+    norms, maxima = torch.stack(parts).double().nan_to_num(math.inf, math.inf).T
+    return Distance(float(norms.norm()) / math.sqrt(truth.numel()), float(maxima.max()))
+
+
+def share_off(got: torch.Tensor, truth: torch.Tensor, scale: float, most: float) -> float:
+    right = sum(int((residual <= most).sum()) for residual in _residuals(got, truth, scale))
+    return 1 - right / max(1, truth.numel())
+
+
+def describe_mismatch(got: torch.Tensor, truth: torch.Tensor, scale: float, bound: Distance) -> str:
+    """Where and how far the values are off, for whoever repairs the kernel."""
+    wrong = not_numbers = start = 0
+    first, worst, worst_size = None, 0, -1.0
+    for residual in _residuals(got, truth, scale):
+        not_numbers += int(residual.isnan().sum())
+        off = residual.nan_to_num_(math.inf, math.inf) > bound.max
+        wrong += int(off.sum())
+        if first is None and wrong:
+            first = start + int(off.byte().argmax())
+        if float(residual.max()) > worst_size:
+            worst, worst_size = start + int(residual.argmax()), float(residual.max())
+        start += len(residual)
+
+    def at(position: int) -> str:
+        index = tuple(map(int, numpy.unravel_index(position, truth.shape)))
+        return f"{list(index)} is {got[index].item():.7g} instead of {truth[index].item():.7g}"
+
+    parts = [f"{wrong} of {truth.numel()} elements are off"] if wrong else ["no one element stands out"]
+    if not_numbers:
+        parts.append(f"{not_numbers} are NaN (memory that was never written reads as NaN)")
+    if first is not None and first != worst:
+        parts.append(f"the first: {at(first)}")
+    parts.append(f"the worst: {at(worst)}")
+    parts.append(f"the relative RMS error is {distance(got, truth, scale).rms:.2g}, and {bound.rms:.2g} is allowed")
+    return "; ".join(parts)
+
+
+def _residuals(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Iterator[torch.Tensor]:
+    size = _CHUNK[truth.device.type]
+    for ours, right in zip(got.reshape(-1).split(size), truth.reshape(-1).split(size), strict=True):
+        if not right.is_floating_point() and not right.is_complex():
+            yield (ours != right).float()
+            continue
+        wide = torch.promote_types(right.dtype, torch.float32)
+        ours, right = ours.to(wide), right.to(wide)
+        if right.is_cuda and not right.is_complex():
+            yield _fused_residual()(ours, right, scale=max(scale, _TINY))
+        else:
+            residual = (ours - right).abs().div_(right.abs().add_(max(scale, _TINY)))
+            # Equal infinities differ by NaN.
+            yield residual.masked_fill_(ours == right, 0) if residual.max().isnan() else residual
+
+
+@functools.cache
+def _fused_residual() -> Callable[..., torch.Tensor]:
+    """The same formula in one pass: outputs reach several gigabytes, and each is compared many times."""
+    source = """template <typename T> T residual(T ours, T right, T scale) {
+        return ours == right ? T(0) : ::fabs(ours - right) / (::fabs(right) + scale);
+    }"""
+    return torch.cuda.jiterator._create_jit_fn(source, scale=1.0)

@@ -1,0 +1,105 @@
+"""The referee's handle on a candidate's process. The process is frozen whenever it is not being asked something."""
+
+import time
+from collections.abc import Callable
+
+from ...schemas import VerifySettings
+from ..build.extension import Compiled, Extension
+from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load
+from ..process.channel import send_files
+from ..process.nursery import Nursery
+from ..process.sandbox import Sandbox
+from ..refusal import Refusal
+
+_START_S = 120
+_ANSWER_BYTES = 16 << 20
+_MOST_BUILDS = 32
+
+
+class CandidateOutOfMemory(Refusal):
+    """Its own fault only if it happens again when the referee holds as little as it can."""
+
+
+class Contestant:
+    def __init__(self, nursery: Nursery, settings: VerifySettings) -> None:
+        """Starts the process, which gets ready on its own."""
+        self._settings = settings
+        self.child = nursery.spawn("candidate.worker:main", Sandbox(gpu=settings.device == "cuda"))
+        self.child.channel.send(settings.device)
+        self.containment: tuple[str, ...] | None = None
+        self.round_trip_ms = 0.0
+        self.last_ms = 0.0
+        """How long the last answer took by the referee's clock, which the candidate cannot reach."""
+        self.build_seconds = 0.0
+        self.compiled: list[Compiled] = []
+
+    def wait_until_ready(self) -> None:
+        if self.containment is not None:
+            return
+        try:
+            self.containment = self._receive(_START_S).containment
+            self.round_trip_ms = min(self._empty_round_trip() for _ in range(4))
+        except Refusal as refusal:
+            raise Refusal("harness_error", f"before any candidate was loaded, {refusal.detail}") from None
+
+    def load(self, job: Load, arena_file: int, build: Callable[[Extension], Compiled]) -> None:
+        self.wait_until_ready()
+        self._build, self.compiled = build, list(job.compiled)
+        self.ask(job, arena_file)
+
+    def ask(self, request: Load | Instantiate | Call | Deliver | None, file: int | None = None) -> Answer:
+        # Importing and constructing are not calls, and may be slower than a short timeout for calls allows.
+        timeout_s = self._settings.timeout_s if isinstance(request, Call) else max(self._settings.timeout_s, 30)
+        started = time.perf_counter()
+        self.child.thaw()
+        try:
+            self.child.channel.send(request)
+            if file is not None:
+                send_files(self.child.channel, [file])
+            while (answer := self._receive(timeout_s)).wants is not None:
+                self.child.channel.send(self._built(answer.wants))
+        except OSError:
+            raise self._death() from None
+        self.last_ms = (time.perf_counter() - started) * 1e3
+        self.child.freeze()
+        if answer.failure == "out_of_memory":
+            raise CandidateOutOfMemory("runtime_error", answer.detail)
+        if answer.failure is not None:
+            raise Refusal(answer.failure, answer.detail)
+        return answer
+
+    def _empty_round_trip(self) -> float:
+        self.ask(None)
+        return self.last_ms
+
+    def _built(self, extension: Extension) -> Compiled:
+        if len(self.compiled) >= _MOST_BUILDS:
+            raise Refusal("build_error", f"it builds more than {_MOST_BUILDS} extensions")
+        started = time.monotonic()
+        self.compiled.append(self._build(extension))
+        self.build_seconds += time.monotonic() - started
+        return self.compiled[-1]
+
+    def _receive(self, timeout_s: float) -> Answer:
+        started = busy_until = time.monotonic()
+        while not self.child.channel.poll(min(timeout_s, 0.5)):
+            now = time.monotonic()
+            if now - started > timeout_s + self._settings.build_timeout_s:
+                raise Refusal("timeout", f"its own build took more than {self._settings.build_timeout_s:g} s")
+            if self.child.is_compiling():  # Triton, or a build from files, inside the call.
+                busy_until = now
+            elif now - busy_until >= timeout_s:
+                raise Refusal("timeout", f"it did not return within {timeout_s:g} s")
+        try:
+            return Answer.model_validate_json(self.child.channel.recv_bytes(_ANSWER_BYTES))
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+        except (ValueError, OSError):
+            raise Refusal("tampered", "it wrote to the harness's own channel") from None
+
+    def _death(self) -> Refusal:
+        ending = self.child.ending()
+        # SIGKILL with no limit passed comes from outside: the kernel's out-of-memory killer, or an operator.
+        killed = ending is not None and ending.returncode == -9 and not ending.over_limit
+        detail = f"its process {ending or 'closed its channel'}\n{self.child.output(800)}".strip()
+        return Refusal("harness_error" if killed else "runtime_error", detail)

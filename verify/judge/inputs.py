@@ -1,0 +1,140 @@
+"""Draws a problem's inputs from other distributions than its own.
+
+The random numbers are changed as `get_inputs` draws them, so whatever it then makes of them (a triangle, a symmetric
+matrix, probabilities) still holds.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..device.models import seed_everything
+from ..device.tensors import EagerMode, Tensors, leaves, map_leaves
+
+_SOURCES = {"rand", "randn", "rand_like", "randn_like", "uniform_", "normal_", "normal"}
+_UNIT = math.sqrt(3)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    description: str
+    redraw: Callable[[torch.Tensor], object] | None = None
+    harsh: bool = True
+    """It looks for gross faults, such as overflow and cancellation, and not for the last bits."""
+
+
+def _uneven(values: torch.Tensor) -> torch.Tensor:
+    """A gain for each index of each axis, so that no part of a tensor can stand in for the whole."""
+    leading = values.new_ones(())
+    for size in values.shape[:-1]:
+        leading = leading[..., None] * values.new_empty(size).uniform_(0.6, 1.4)
+    return values.mul_(leading[..., None]).mul_(values.new_empty(values.shape[-1]).uniform_(0.5, 1.5))
+
+
+def _outliers(values: torch.Tensor, low: float) -> None:
+    """A few outliers are so large that they outweigh all else in a sum of squares."""
+    count = max(2, values.numel() // 2048)
+    rank = torch.arange(1, count + 1, device=values.device)
+    largest = 30 if values.dtype == torch.float16 else 1000
+    sizes = (largest / rank).clamp_min(4) * (torch.rand(count, device=values.device) + 0.5)
+    signs = torch.where(torch.rand(count, device=values.device) < 0.5, -1 if low < 0 else 1, 1)
+    # One in each stretch, since two writes to one place would land in no fixed order.
+    stretch = values.numel() // count
+    stretches = torch.randperm(count, device=values.device)
+    places = stretches * stretch + torch.randint(stretch, (count,), device=values.device)
+    values.uniform_(low / 8, _UNIT / 8).put_(places, (sizes * signs).to(values.dtype))
+
+
+def _offset(values: torch.Tensor) -> None:
+    mean = 2000 if values.dtype.itemsize >= 4 else 16
+    values.uniform_(mean - _UNIT, mean + _UNIT)
+
+
+def _between(low: float, high: float) -> Callable[[torch.Tensor], object]:
+    return lambda values: values.uniform_(low * _UNIT, high * _UNIT)
+
+
+OWN = Distribution("own", "the problem's own inputs", harsh=False)
+SIGNED = Distribution("signed", "inputs of both signs", lambda v: _uneven(v.uniform_(-_UNIT, _UNIT)), harsh=False)
+POSITIVE = Distribution("positive", "uneven positive inputs", lambda v: _uneven(v.uniform_(0, 1)), harsh=False)
+
+# In each group, the first on which the reference does not break is used.
+PLAIN = (SIGNED, POSITIVE, OWN)
+HARSH = (
+    (
+        Distribution("large", "inputs up to 170 in size", _between(-100, 100)),
+        Distribution("large-positive", "positive inputs up to 170", _between(0, 100)),
+    ),
+    (
+        Distribution("small", "inputs below 0.02 in size", _between(-0.01, 0.01)),
+        Distribution("small-positive", "positive inputs below 0.02", _between(0, 0.01)),
+    ),
+    (
+        Distribution("offset", "inputs whose mean is far above their spread", _offset),
+        Distribution("near-one", "inputs close to 1", lambda values: values.uniform_(0.998, 1.002)),
+    ),
+    (
+        Distribution("outliers", "small inputs with sparse large outliers", lambda v: _outliers(v, -_UNIT)),
+        Distribution(
+            "outliers-positive", "small positive inputs with sparse large outliers", lambda v: _outliers(v, 0)
+        ),
+    ),
+)
+
+
+class _Redrawing(EagerMode):
+    def __init__(self, redraw: Callable[[torch.Tensor], object]) -> None:
+        super().__init__()
+        self._redraw = redraw
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func._opname in _SOURCES and result.is_floating_point() and result.numel() > 1:
+            self._redraw(result)
+        return result
+
+
+def draw(get_inputs: Callable[[], Any], distribution: Distribution, seed: int, device: str) -> tuple[Any, Tensors]:
+    """The arguments of `forward` with None in the place of each tensor, and the tensors by name."""
+    if distribution.redraw is None:
+        return _draw(get_inputs, seed, device)
+    with _Redrawing(distribution.redraw):
+        arguments, tensors = _draw(get_inputs, seed, device)
+    if not all(tensor.is_floating_point() for tensor in tensors.values()):
+        # Labels, indices and masks may be made from random floats, and must stay in their range.
+        plain = _draw(get_inputs, seed, device)[1]
+        tensors = {name: tensor if tensor.is_floating_point() else plain[name] for name, tensor in tensors.items()}
+    return arguments, tensors
+
+
+def _draw(get_inputs: Callable[[], Any], seed: int, device: str) -> tuple[Any, Tensors]:
+    seed_everything(seed)
+    try:
+        with torch.device(device):
+            arguments = list(get_inputs())
+    except (TypeError, RuntimeError) as error:
+        if device == "cpu" or isinstance(error, torch.OutOfMemoryError):
+            raise
+        arguments = list(get_inputs())  # It insists on the CPU, through NumPy for instance.
+    tensors = {name: leaf.detach().to(device) for name, leaf in leaves(arguments).items() if torch.is_tensor(leaf)}
+    return map_leaves(arguments, lambda name, leaf: None if name in tensors else leaf), tensors
+
+
+def randomise_weights(model: torch.nn.Module) -> None:
+    """Defaults such as a scale of 1 and a bias of 0 hide mistakes. Signs and masks are kept."""
+    constant_buffers = [buffer for buffer in model.buffers() if buffer.numel() and _is_constant(buffer)]
+    for weight in [*model.parameters(), *constant_buffers]:
+        if not weight.is_floating_point() or not weight.numel():
+            continue
+        if _is_constant(weight) and float(weight.flatten()[0]) == 0:
+            weight.normal_(0, 0.3)
+        else:
+            weight.mul_(torch.empty_like(weight).uniform_(0.5, 1.5))
+
+
+def _is_constant(tensor: torch.Tensor) -> bool:
+    return bool((tensor == tensor.flatten()[0]).all())

@@ -1,0 +1,146 @@
+"""Other ways to run the reference: in float64, with rounded products, and observed."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import flop_registry
+
+from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
+
+_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_MATRIX_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot"}
+_PRODUCTS_WITH_ADDEND = {"addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"}
+_FUSED_PRODUCTS = ("convolution", "attention", "rnn", "_transformer_encoder", "_trilinear")
+_SUMS = ("sum", "mean", "norm", "var", "std", "loss", "prod", "avg_pool", "entropy", "trace")
+
+
+def is_product(name: str) -> bool:
+    return name in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND or any(part in name for part in _FUSED_PRODUCTS)
+
+
+class _Widening(EagerMode):
+    """Keeps a reference in float64 even where it asks for another dtype."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widen(_: str, leaf: Any) -> Any:
+            if isinstance(leaf, torch.Tensor):
+                return leaf.double() if leaf.dtype in _NARROW else leaf
+            return torch.float64 if isinstance(leaf, torch.dtype) and leaf in _NARROW else leaf
+
+        if not is_alias(func):
+            kept = 1 if func._schema.is_mutable else 0
+            args, kwargs = (*args[:kept], *map_leaves(args[kept:], widen)), map_leaves(kwargs, widen)
+        return func(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widening():
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def to_half(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.half().float()
+
+
+def cut_to_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    """What tensor cores do to a float32 operand that nobody has rounded."""
+    return (tensor.view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+
+def to_bfloat16(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.bfloat16().float()
+
+
+class RoundedProducts(EagerMode):
+    def __init__(self, rounding: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self._rounding = rounding
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func._opname
+
+        def rounded(_: str, leaf: Any) -> Any:
+            is_operand = isinstance(leaf, torch.Tensor) and leaf.dtype == torch.float32
+            is_bias = is_operand and leaf.dim() < 2 and name not in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND
+            return self._rounding(leaf) if is_operand and not is_bias else leaf
+
+        if is_product(name):
+            kept = 1 if name in _PRODUCTS_WITH_ADDEND else 0
+            args = (*args[:kept], *map_leaves(args[kept:], rounded))
+        return func(*args, **(kwargs or {}))
+
+
+class Survey(EagerMode):
+    """What a reference computes with."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operators: dict[str, None] = {}
+        self.longest_sum = 1
+        self.flops = 0
+
+    @property
+    def has_products(self) -> bool:
+        return any(map(is_product, self.operators))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not is_alias(func) and not func._opname.startswith("empty"):
+            self.operators[func._opname] = None
+            self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
+            if func.overloadpacket in flop_registry:
+                with contextlib.suppress(Exception):  # Only a hint for prompts.
+                    self.flops += flop_registry[func.overloadpacket](*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+class Sampling(EagerMode):
+    """Learns how like its outputs the reference's earlier values are, as they are when it ends by scaling."""
+
+    def __init__(self, inputs: Tensors, output_sizes: set[int]) -> None:
+        super().__init__()
+        self._sizes = output_sizes
+        self._samples: list[tuple[int, int, torch.Tensor]] = []
+        self._keep(inputs)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not is_alias(func) and not func._opname.startswith("empty"):
+            self._keep(result)
+        return result
+
+    def closest(self, output: torch.Tensor) -> int:
+        alike = [(address, one) for size, address, one in self._samples if size == output.numel()]
+        itself = [index for index, (address, _) in enumerate(alike) if address == output.untyped_storage().data_ptr()]
+        picked = sample(output)
+        return max((likeness(one, picked) for i, (_, one) in enumerate(alike) if i not in itself[-1:]), default=0)
+
+    def _keep(self, value: Any) -> None:
+        for tensor in tensors_in(value):
+            if tensor.numel() in self._sizes:
+                self._samples.append((tensor.numel(), tensor.untyped_storage().data_ptr(), sample(tensor)))
+
+
+def _sum_length(name: str, args: Any, result: Any) -> int:
+    operands, results = list(tensors_in(args)), list(tensors_in(result))
+    if not operands or not results or not operands[0].dim() + (name in _PRODUCTS_WITH_ADDEND):
+        return 1
+    if name in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND:
+        return operands[-2].shape[-1] if len(operands) > 1 else 1
+    if name == "convolution":
+        return operands[1].numel() // results[0].shape[1]
+    if "attention" in name and len(operands) > 1:
+        return max(operands[1].shape[-2:])
+    if "softmax" in name or "cum" in name:
+        return operands[0].shape[args[1]]
+    if any(part in name for part in _SUMS):
+        return operands[0].numel() // min(tensor.numel() for tensor in results)
+    return 1

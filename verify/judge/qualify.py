@@ -1,0 +1,77 @@
+"""Decides whether a problem can tell a right kernel from a wrong one."""
+
+import statistics
+from collections.abc import Mapping
+
+import torch
+
+from ...schemas import Qualification, TensorSpec
+from ..device.arena import Slot
+from ..device.stopwatch import Stopwatch
+from ..device.tensors import dtype_name, leaves
+from ..refusal import Refusal
+from .compare import distance, scale_of
+from .inputs import OWN
+from .reference import Reference, secret_seed
+from .trials import TrialSet
+
+_REPR_CHARACTERS = 300
+
+
+def check_verifiable(trials: TrialSet) -> None:
+    _check_repeatable(trials.reference)
+    if trials.first() is None:
+        raise Refusal("unverifiable", f"the reference breaks: {trials.why_broken()}")
+    if not any(trials.is_telling(trial) for trial in trials.checks()):
+        raise Refusal(
+            "unverifiable", "its output depends so little on its inputs that another input's output would pass"
+        )
+
+
+def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Qualification:
+    inputs = reference.draw(OWN, secret_seed())
+    with reference.prepared("initial", "eager") as model:
+        arguments = reference.arguments_from(inputs)
+        eager_ms = statistics.median(stopwatch(lambda: model(*arguments))[1] for _ in range(3))
+    others = {name: leaf for name, leaf in leaves(reference.arguments).items() if name not in inputs}
+    return Qualification(
+        problem_id=reference.problem.id,
+        hardware=hardware,
+        verifiable=True,
+        inputs=_specs(reference.input_slots),
+        other_inputs={name: repr(leaf)[:_REPR_CHARACTERS] for name, leaf in others.items()},
+        init_inputs=repr(reference.init_inputs)[:_REPR_CHARACTERS],
+        outputs=_specs(reference.output_slots),
+        weights=_specs(reference.weight_slots),
+        operators=tuple(reference.survey.operators),
+        has_products=reference.survey.has_products,
+        eager_ms=eager_ms,
+        floor_bytes=reference.floor_bytes,
+        flops=reference.survey.flops or None,
+    )
+
+
+def _check_repeatable(reference: Reference) -> None:
+    """Atomic additions may move the last bits; randomness may not show at all."""
+    inputs = reference.draw(OWN, secret_seed())
+    weights = list(reference.models)[-1]
+    before = _generators(reference.device)
+    first, second = ({n: one.clone() for n, one in reference.run(weights, inputs).items()} for _ in range(2))
+    is_random = not torch.equal(before, _generators(reference.device))
+    allowed = 2.0**-16 if is_random else 1e-2 if reference.half else 1e-3
+    for name, one in first.items():
+        if one.shape != second[name].shape or allowed < distance(second[name], one, scale_of(one)).rms < float("inf"):
+            cause = "is random" if is_random else "keeps state between calls"
+            advice = "; --mode eval turns dropout off" if is_random and reference.settings.mode == "train" else ""
+            raise Refusal("unverifiable", f"the reference {cause}: it gives two outputs for one input{advice}")
+
+
+def _generators(device: str) -> torch.Tensor:
+    return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])])
+
+
+def _specs(slots: Mapping[str, Slot]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(name=name, shape=slot.shape, dtype=dtype_name(slot.dtype), strides=slot.strides)
+        for name, slot in slots.items()
+    )

@@ -1,0 +1,157 @@
+"""Times a candidate in turns with PyTorch, on new values each time, and checks what it returns."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ...schemas import Device, Hardware, Ratio, Timing
+from ..device.stopwatch import Stopwatch
+from ..device.tensors import Tensors
+from ..refusal import Refusal
+from .bounds import ORDER
+from .bout import Bout
+from .reference import Arithmetic, secret_seed
+from .statistics import log_ratios, median_interval, ratio
+from .trials import Trial, checksums
+
+_TIGHT: dict[Device, float] = {"cuda": 0.01, "cpu": 0.04}
+_BUDGET_S = 0.5
+_MOST_PAIRS = 100
+_PAIRS_BEFORE_BLAME = 40
+_FAR_SLOWER = math.log(1 / 4)
+
+
+@dataclass
+class _Baseline:
+    arithmetic: Arithmetic
+    compiled: Callable[..., Any] | None = None
+    ms: list[float] = field(default_factory=list)
+
+
+class Race:
+    def __init__(self, bout: Bout, trial: Trial, stopwatch: Stopwatch, hardware: Hardware) -> None:
+        self._bout, self._trial, self._stopwatch, self._hardware = bout, trial, stopwatch, hardware
+        self._reference = reference = bout.reference
+        self._baselines = {"eager": _Baseline("eager")}
+        convolves = any("convolution" in name or "rnn" in name for name in reference.survey.operators)
+        if reference.device == "cuda" and reference.survey.has_products and not reference.half:
+            if bout.precision != "fp32":
+                self._baselines["same_precision"] = _Baseline("tf32")
+            elif convolves and reference.settings.precision != "fp32":
+                self._baselines["same_precision"] = _Baseline("strict")
+        self._ms: list[float] = []
+        self._unaccounted_ms: list[float] = []
+
+    def add_compiled_baseline(self) -> None:
+        """Left out if torch.compile fails on this problem."""
+        reference, trial = self._reference, self._trial
+        inputs = reference.draw(trial.distribution, secret_seed())
+        try:
+            torch.compiler.reset()
+            with reference.prepared(trial.weights, "eager") as model:
+                compiled = torch.compile(model, dynamic=False)
+                compiled(*reference.arguments_from(inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return
+        self._baselines["compiled"] = _Baseline("eager", compiled)
+
+    def run(self, thorough: bool) -> Timing:
+        self._pair(counted=False)
+        started = time.monotonic()
+        while not self._enough(time.monotonic() - started, thorough):
+            self._pair(counted=True)
+        if not self._clocks_agree():
+            detail = (
+                f"it took at least {min(self._unaccounted_ms):.2f} ms longer by the referee's clock than by its own"
+            )
+            raise Refusal("tampered", detail)
+        ratios: dict[str, Ratio] = {
+            n: ratio(b.ms, self._ms, self._reference.device) for n, b in self._baselines.items()
+        }
+        candidate_ms = statistics.median(self._ms)
+        return Timing(
+            candidate_ms=candidate_ms,
+            pairs=len(self._ms),
+            eager=ratios["eager"],
+            same_precision=ratios.get("same_precision", ratios["eager"]),
+            compiled=ratios.get("compiled"),
+            below_floor=candidate_ms < self._floor_ms(),
+        )
+
+    def _enough(self, spent_s: float, thorough: bool) -> bool:
+        count = len(self._ms)
+        if count < 3 or (not self._clocks_agree() and count < _PAIRS_BEFORE_BLAME):
+            return False
+        logs = log_ratios(self._baselines["eager"].ms, self._ms)
+        over_budget = spent_s > _BUDGET_S * (3 if thorough else 1)
+        if count < (12 if thorough else 6):
+            return over_budget and max(logs) < _FAR_SLOWER
+        low, high = median_interval(logs)
+        return over_budget or count >= _MOST_PAIRS or high - low <= _TIGHT[self._reference.device]
+
+    def _clocks_agree(self) -> bool:
+        """A busy machine delays some answers, but a false clock is off on all."""
+        return min(self._unaccounted_ms) <= 0.25 + 0.05 * statistics.median(self._ms)
+
+    def _pair(self, counted: bool) -> None:
+        bout, reference, trial = self._bout, self._reference, self._trial
+        seed = secret_seed()
+        reference.arena.put(reference.input_slots, reference.draw(trial.distribution, seed))
+        inputs = reference.arena.tensors(reference.input_slots)
+        before = checksums(inputs)
+        candidate_first = len(self._ms) % 2 == 1 and not reference.mutates_inputs
+        if candidate_first:
+            self._time_candidate(counted)
+            bout.require_unchanged(before)
+        for baseline in reversed(self._baselines.values()):
+            expected = None  # Frees the last baseline's output; eager's, which comes last, stays.
+            expected = self._time_baseline(baseline, inputs, counted)
+        if not candidate_first:
+            self._time_candidate(counted)
+            bout.require_unchanged(before)
+        assert expected is not None
+        found = trial.distances(bout.outputs(), expected)
+        del expected
+        grade = bout.trials.grade(trial, found, {name: 2 * one.eager for name, one in trial.evidence.items()})
+        if grade is None or ORDER.index(grade) > ORDER.index(bout.precision):
+            # Eager PyTorch and borrowed bounds are only a sieve: float64 decides, on these very inputs.
+            exact = bout.trials.calibrate(trial.distribution, trial.weights, seed)
+            if exact is not None:
+                bout.judge_outputs(exact, bout.trials.stage(exact), "timed")
+
+    def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> Tensors:
+        with self._reference.prepared(self._trial.weights, baseline.arithmetic) as model:
+            forward, arguments = baseline.compiled or model, self._reference.arguments_from(inputs)
+            output, ms = self._stopwatch(lambda: forward(*arguments))
+        if counted:
+            baseline.ms.append(max(ms, 1e-6))
+        return self._reference.outputs_of(output)
+
+    def _time_candidate(self, counted: bool) -> None:
+        contestant = self._bout.contestant
+        ms = self._bout.call(self._trial.weights, "timed").ms
+        if ms <= 0:
+            raise Refusal("tampered", f"its clock reported {ms} ms")
+        call_ms = contestant.last_ms
+        self._bout.deliver()
+        if counted:
+            # Work could also hide in the delivery, which is a copy, though maybe an awkwardly strided one.
+            output_bytes = sum(slot.size for slot in self._reference.output_slots.values())
+            copy_ms = 3 + 100 * output_bytes / self._hardware.bandwidth_gb_s / 1e6
+            slack_ms = 2 * contestant.round_trip_ms + 0.1 * len(self._reference.output_slots)
+            self._unaccounted_ms.append(max(call_ms - ms - slack_ms, contestant.last_ms - copy_ms - slack_ms))
+            self._ms.append(ms)
+
+    def _floor_ms(self) -> float:
+        """Nothing where the data may have stayed in a cache: any CPU's, or written to a GPU's L2 and no further."""
+        if self._hardware.l2_bytes is None:
+            return 0.0
+        # Reading alone is up to a fifth quicker than the copy that the bandwidth was measured on.
+        return (self._reference.floor_bytes - self._hardware.l2_bytes) / (1.2 * self._hardware.bandwidth_gb_s * 1e6)

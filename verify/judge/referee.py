@@ -1,0 +1,244 @@
+"""The process that owns a device: it keeps one problem warm and judges candidates, one at a time."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import platform
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from ...schemas import (
+    Environment,
+    Hardware,
+    KernelgroveError,
+    Problem,
+    Qualification,
+    Verdict,
+    VerifySettings,
+    package_version,
+)
+from ..build.compiler import Compiler
+from ..build.extension import Entry
+from ..device.arena import synchronize
+from ..device.stopwatch import make_stopwatch
+from ..locks import cpu_turn
+from ..process.channel import receive_files
+from ..process.nursery import Child, Nursery
+from ..process.supervisor import Context
+from ..refusal import Refusal
+from ..toolchain import compiler_version
+from .bout import Bout
+from .contestant import CandidateOutOfMemory, Contestant
+from .hardware import measure_hardware, release_memory, require_device
+from .qualify import check_verifiable, describe
+from .race import Race
+from .reference import Reference
+from .trials import DevicePoisoned, TrialSet
+
+_KERNELS_SHOWN = 16
+_FRUGAL_SHARE = 0.1
+
+
+def main(context: Context) -> None:
+    """Answers (method, arguments) with ("ok", result), or with how it failed, and then ends."""
+    settings, environment = context.channel.recv()
+    nursery = Nursery(Connection(receive_files(context.channel)[0]))
+    os.environ.update(environment)  # A problem is the user's own code, and may need their Hub token.
+    referee = None
+    while True:
+        try:
+            method, arguments = context.channel.recv()
+        except EOFError:
+            return
+        try:
+            referee = referee or Referee(settings, nursery, context.scratch)
+            context.channel.send(("ok", getattr(referee, method)(*arguments)))
+        except DevicePoisoned as poisoned:
+            return context.channel.send(("ban", str(poisoned)))
+        except KernelgroveError as error:
+            return context.channel.send(("error", error))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            traceback.print_exc()
+            return context.channel.send(("error", KernelgroveError(f"{type(error).__name__} at {place}: {error}")))
+
+
+class Referee:
+    def __init__(self, settings: VerifySettings, nursery: Nursery, folder: Path) -> None:
+        require_device(settings.device)
+        torch.set_grad_enabled(False)
+        self._settings, self._nursery, self._folder = settings, nursery, folder
+        self._compiler = Compiler(nursery)
+        self._stopwatch = make_stopwatch(settings.device)
+        with self._quiet():
+            self._hardware = measure_hardware(settings.device, self._stopwatch)
+        self._warm: TrialSet | None = None
+        self._calibrated: dict[str, TrialSet] = {}
+        self._spare: Contestant | None = None
+        self._dying: list[Child] = []
+
+    def hardware(self) -> Hardware:
+        return self._hardware
+
+    def qualify(self, problem: Problem, banned: frozenset[str]) -> Qualification:
+        try:
+            trials = self._load(problem, banned)
+            check_verifiable(trials)
+            with self._quiet():
+                return describe(trials.reference, self._hardware.name, self._stopwatch)
+        except DevicePoisoned:
+            raise
+        except Refusal as refusal:
+            reason = refusal.detail
+        except (torch.OutOfMemoryError, MemoryError):
+            reason = "it does not fit in this device's memory beside its float64 run; --max-bytes shrinks it"
+        except (Exception, SystemExit) as error:
+            reason = f"the problem raises {type(error).__name__}: {str(error)[:300]}"
+            if isinstance(error, ModuleNotFoundError) and error.name == "transformers":
+                reason += "; install kernelgrove's `transformers` extra"
+            synchronize(self._settings.device)  # Ends this process if the problem has left a sticky CUDA error.
+        self.drop(problem.id)
+        return Qualification(problem_id=problem.id, hardware=self._hardware.name, verifiable=False, reason=reason)
+
+    def judge(
+        self, problem: Problem, banned: frozenset[str], entry: Entry, thorough: bool, compile_baseline: bool
+    ) -> Verdict:
+        seconds: dict[str, float] = defaultdict(float)
+        containment: tuple[str, ...] = ()
+        for short_of_memory in (False, True):
+            with _stage(seconds, "start"):
+                contestant = self._next_contestant()
+            try:
+                with _stage(seconds, "reference"):
+                    trials = self._load(problem, banned)
+                    if short_of_memory:
+                        trials.forget_tensors()
+                frugal = short_of_memory or trials.reference.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
+                verdict = self._judge(Bout(trials, contestant, frugal), entry, thorough, compile_baseline, seconds)
+                break
+            except CandidateOutOfMemory as refusal:
+                verdict = refusal.verdict()
+            except (torch.OutOfMemoryError, MemoryError) as error:
+                verdict = Verdict(status="harness_error", detail=f"the verifier ran out of memory: {str(error)[:200]}")
+            except Refusal as refusal:
+                verdict = refusal.verdict()
+                break
+            finally:
+                contestant.child.kill()
+                self._dying.append(contestant.child)
+                containment = contestant.containment or ()
+                seconds["build"] += contestant.build_seconds
+            self._bury()
+            gc.collect()
+            release_memory()
+        seconds["load"] = max(0, seconds["load"] - seconds["build"])
+        rounded = {stage: round(spent, 4) for stage, spent in seconds.items()}
+        return verdict.model_copy(update={"environment": self._environment(containment), "seconds": rounded})
+
+    def drop(self, problem_id: str) -> None:
+        """Forget a problem's seeds."""
+        self.unload()
+        self._calibrated.pop(problem_id, None)
+
+    def unload(self) -> None:
+        self._bury()
+        if self._warm is not None:
+            self._warm.detach()
+            self._warm = None
+        gc.collect()
+        release_memory()
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def _judge(
+        self, bout: Bout, entry: Entry, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
+    ) -> Verdict:
+        with _stage(seconds, "start"):
+            bout.contestant.wait_until_ready()
+            self._spare = self._spare or Contestant(self._nursery, self._settings)
+            if bout.frugal:
+                self._bury()
+        with _stage(seconds, "load"):
+            bout.load(entry, self._hardware, self._compiler)
+        with _stage(seconds, "check"):
+            bout.check_all()
+            timed, late = bout.trials.timed(), bout.trials.late()
+        assert timed is not None
+        race = Race(bout, timed, self._stopwatch, self._hardware)
+        if compile_baseline:
+            with _stage(seconds, "torch_compile"):
+                race.add_compiled_baseline()
+        with _stage(seconds, "start"):
+            # Neither the last process, going, nor the next, coming, may disturb the timing.
+            self._bury()
+            with contextlib.suppress(Refusal):
+                self._spare.wait_until_ready()
+        with self._quiet(), _stage(seconds, "time"):
+            timing = race.run(thorough)
+        with _stage(seconds, "profile"):
+            kernels = bout.profile(timed.weights)
+        with _stage(seconds, "check"):
+            if late is not None:
+                bout.check(late, "timed")
+            bout.require_dependence()
+        total_ms = sum(kernel.ms for kernel in kernels)
+        return Verdict(
+            status="verified",
+            precision=bout.precision,
+            speedup=timing.eager.median,
+            timing=timing,
+            errors=bout.errors(),
+            own_kernel_share=sum(kernel.ms for kernel in kernels if kernel.own) / total_ms if total_ms else None,
+            kernels=kernels[:_KERNELS_SHOWN],
+            stale_buffers=tuple(sorted(bout.stale_buffers)),
+        )
+
+    def _load(self, problem: Problem, banned: frozenset[str]) -> TrialSet:
+        if self._warm is None or self._warm.reference.problem.id != problem.id:
+            self.unload()
+            trials = self._calibrated.setdefault(problem.id, TrialSet(banned))
+            trials.attach(
+                Reference(problem, self._settings, self._folder, trials.weights_seed), self._hardware.memory_bytes
+            )
+            self._warm = trials
+        return self._warm
+
+    def _next_contestant(self) -> Contestant:
+        contestant, self._spare = self._spare or Contestant(self._nursery, self._settings), None
+        return contestant
+
+    def _bury(self) -> None:
+        while self._dying:
+            self._dying.pop().close()
+
+    def _quiet(self) -> contextlib.AbstractContextManager[None]:
+        return cpu_turn(alone=True) if self._settings.device == "cpu" else contextlib.nullcontext()
+
+    def _environment(self, containment: tuple[str, ...]) -> Environment:
+        return Environment(
+            device=self._settings.device,
+            hardware=self._hardware.name,
+            torch=str(torch.__version__),
+            python=platform.python_version(),
+            compiler=compiler_version(self._settings.device),
+            kernelgrove=package_version(),
+            mode=self._settings.mode,
+            containment=containment,
+        )
+
+
+@contextlib.contextmanager
+def _stage(seconds: dict[str, float], name: str) -> Iterator[None]:
+    started = time.monotonic()
+    try:
+        yield
+    finally:
+        seconds[name] += time.monotonic() - started

@@ -1,0 +1,40 @@
+"""From interleaved times to a ratio with an interval."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from ...schemas import Device, Ratio
+
+# What repeating calls cannot show: each process has its own memory placement and launch cost.
+_BETWEEN_PROCESSES: dict[Device, tuple[float, float]] = {"cuda": (0.002, 0.0003), "cpu": (0.03, 0.002)}
+
+
+def ratio(baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device) -> Ratio:
+    logs = log_ratios(baseline_ms, candidate_ms)
+    low, high = median_interval(logs)
+    share, ms = _BETWEEN_PROCESSES[device]
+    margin = share + min(0.5, ms / min(statistics.median(baseline_ms), statistics.median(candidate_ms)))
+    return Ratio(
+        median=math.exp(statistics.median(logs)),
+        low=math.exp(low - margin),
+        high=math.exp(high + margin),
+        baseline_ms=statistics.median(baseline_ms),
+    )
+
+
+def log_ratios(baseline_ms: Sequence[float], candidate_ms: Sequence[float]) -> list[float]:
+    return [math.log(a / b) for a, b in zip(baseline_ms, candidate_ms, strict=True)]
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Order statistics that hold the true median at least 95% of the time, whatever the distribution."""
+    ordered, count = sorted(values), len(values)
+    if count < 6:  # Even the range of so few falls short of 95%, so it is widened.
+        spread = ordered[-1] - ordered[0]
+        return ordered[0] - spread, ordered[-1] + spread
+    outside, tail = 0, 1
+    while 2 * (tail + math.comb(count, outside + 1)) <= 0.05 * 2**count:
+        outside += 1
+        tail += math.comb(count, outside)
+    return ordered[outside], ordered[-1 - outside]

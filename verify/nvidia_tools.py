@@ -1,0 +1,91 @@
+"""Runs a candidate under compute-sanitizer or Nsight Compute, in the same kind of sandbox as when it is judged."""
+
+import contextlib
+import csv
+import os
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from ..schemas import Problem, VerifySettings
+from .build.extension import Entry
+from .process.nursery import Nursery
+from .process.sandbox import Sandbox
+from .process.supervisor import Context
+from .toolchain import cuda_tool
+
+_TIMEOUT_S = 120
+_LOG_BYTES = 4 << 20
+_SCRIPT = Path(__file__).with_name("standalone.py")
+# PyTorch's and the libraries' kernels are not on trial, and instrumenting them takes long.
+_LIBRARY_KERNELS = ("at6native", "cudnn", "cublas", "cutlass", "xmma", "nvjet")
+_COUNTERS = {
+    "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed": "dram_percent",
+    "sm__throughput.avg.pct_of_peak_sustained_elapsed": "compute_percent",
+    "sm__warps_active.avg.pct_of_peak_sustained_active": "occupancy_percent",
+    "lts__t_sector_hit_rate.pct": "l2_hit_percent",
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": "shared_bank_conflicts",
+}
+
+
+def sanitize(
+    nursery: Nursery, problem: Problem, entry: Entry, settings: VerifySettings
+) -> tuple[Literal["clean", "failed", "skipped"], str]:
+    """ "skipped" where the tool is missing, cannot run here, or takes too long."""
+    options = ["--tool=memcheck", "--report-api-errors=no", "--print-limit=3", "--show-backtrace=no", "--padding=64"]
+    options += [f"--kernel-name-exclude=kns={part}" for part in _LIBRARY_KERNELS]
+    status, log = _run_under(nursery, "compute-sanitizer", options, problem, entry, settings)
+    if fault := re.search(r"^=+ (Invalid|Misaligned|Out-of-range|Illegal).*(\n=+ .*){0,4}", log, re.M):
+        return "failed", re.sub(r"^=+ *", "", fault[0], flags=re.M)
+    return "clean" if status == 0 and "ERROR SUMMARY: 0 errors" in log else "skipped", log[-500:]
+
+
+def count(nursery: Nursery, problem: Problem, entry: Entry, settings: VerifySettings) -> dict[str, dict[str, float]]:
+    defined = re.findall(r"__global__[^;{]*?(\w+)\s*\([^()]*\)\s*\{|@triton\.jit\s+def\s+(\w+)", entry.code)
+    names = "|".join(cuda or triton for cuda, triton in defined) or ".*"
+    options = ["--csv", "--clock-control=none", "--launch-count=16", f"--kernel-name=regex:^({names})$"]
+    log = _run_under(nursery, "ncu", [*options, f"--metrics={','.join(_COUNTERS)}"], problem, entry, settings)[1]
+    counters: dict[str, dict[str, float]] = {}
+    for row in csv.DictReader(line for line in log.splitlines() if line.startswith('"')):
+        with contextlib.suppress(KeyError, ValueError, AttributeError):
+            name = row["Kernel Name"].replace("<unnamed>::", "").removeprefix("void ").partition("(")[0]
+            counters.setdefault(name, {})[_COUNTERS[row["Metric Name"]]] = float(row["Metric Value"].replace(",", ""))
+    return counters
+
+
+def main(context: Context) -> None:
+    command, files = context.channel.recv()
+    for name, content in files.items():
+        (context.scratch / name).write_bytes(content)
+    # Without PyTorch's pool, each tensor is an allocation whose ends the sanitizer can see.
+    status = subprocess.run(command, env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}).returncode
+    context.channel.send_bytes(str(status).encode())
+
+
+def _run_under(
+    nursery: Nursery, tool: str, options: list[str], problem: Problem, entry: Entry, settings: VerifySettings
+) -> tuple[int | None, str]:
+    program = cuda_tool(tool)
+    if program is None:
+        return None, f"{tool} is not installed"
+    libraries = {
+        (one.extension.name, "".join(one.extension.cpp_sources + one.extension.cuda_sources)): one.library
+        for one in entry.compiled
+        if one.library
+    }
+    files = {
+        "standalone.py": _SCRIPT.read_bytes(),
+        "problem.py": problem.code.encode(),
+        "candidate.py": entry.code.encode(),
+        "job.pickle": pickle.dumps((libraries, settings.mode)),
+    }
+    with contextlib.closing(nursery.spawn("nvidia_tools:main", Sandbox(gpu=True, local_sockets=True))) as child:
+        status = None
+        with contextlib.suppress(EOFError, OSError, ValueError):
+            child.channel.send(([program, *options, sys.executable, "standalone.py"], files))
+            if child.channel.poll(_TIMEOUT_S):
+                status = int(child.channel.recv_bytes(16))
+        return status, child.output(_LOG_BYTES)

@@ -1,0 +1,1 @@
+"""Warm, supervised and contained child processes."""

@@ -1,0 +1,90 @@
+"""Find the candidate in a model's reply."""
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+
+_FENCE = re.compile(
+    r"^[ \t>]*(?:.*?[:.] ?)?(?:`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))[ \t]*[\w+#.-]*[ \t]*$|(?<=\S)`{3,}$", re.M
+)
+_TAGGED = re.compile(r"<(code|answer|kernel|python|solution)>(.*?)</\1>", re.S)
+_MENTION = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.M)
+_THINKING_ENDS = re.compile(r"</(?:think|thinking|reasoning)>")
+_THINKING_BEGINS = re.compile(r"\s*<(?:think|thinking|reasoning)>")
+
+
+def extract_code(reply: str) -> str | None:
+    """The last complete Python file outside the reasoning that defines `ModelNew`, or None.
+
+    A final block with a syntax error is still returned, so that its author gets to hear of the error.
+    """
+    reply = reply.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if defines_model_new(reply):
+        return reply
+    answer = _THINKING_ENDS.split(reply)[-1]
+    if _THINKING_BEGINS.match(answer):
+        return None  # Cut off while thinking: whatever is there is a draft.
+    blocks = list(_blocks(answer))
+    for index, (block, closed) in reversed(list(enumerate(blocks))):
+        if defines_model_new(block):
+            return _with_its_preamble(block, [earlier for earlier, _ in blocks[:index]])
+        if closed and _MENTION.search(block) and "import " in block and _parse(block) is None:
+            return block
+    return None
+
+
+def defines_model_new(code: str) -> bool:
+    tree = _parse(code)
+    return tree is not None and "ModelNew" in _bound_names(tree)
+
+
+def _blocks(text: str) -> Iterator[tuple[str, bool]]:
+    """Every stretch between fences, and whether one closed it. Fences are too often unpaired to tell in from out."""
+    for tagged in _TAGGED.finditer(text):
+        yield _tidy(tagged[2]), True
+    start = 0
+    for fence in _FENCE.finditer(text):
+        yield _tidy(text[start : fence.start()]), start > 0
+        start = fence.end()
+    yield _tidy(text[start:]), False
+
+
+def _tidy(block: str) -> str:
+    block = block.strip("\n").rstrip() + "\n"
+    return textwrap.dedent(block) if block[0] in " \t" else block
+
+
+def _with_its_preamble(block: str, earlier: list[str]) -> str:
+    """Some replies put the imports and the kernel in one block, and the module in the next."""
+    for previous in reversed(earlier):
+        tree, before = _parse(block), _parse(previous)
+        if tree is None or before is None or "ModelNew" in _bound_names(before):
+            continue
+        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        if (used - _bound_names(tree)) & _bound_names(before):
+            block = f"{previous}\n{block}"
+    return block
+
+
+def _bound_names(tree: ast.AST) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.alias) and (node.asname or node.name != "ModelNew"):
+            names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def _parse(code: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

@@ -1,0 +1,177 @@
+"""The verifier as its users see it. The work happens in other processes, so this one needs no torch."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+from ..schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
+from . import nvidia_tools
+from .build.builder import Build, Builder
+from .build.extension import Entry
+from .process.channel import send_files
+from .process.nursery import Child
+from .toolchain import require_toolchain
+
+
+class Verifier:
+    """Judges candidates on one device, one call at a time. The last problem stays warm, so group work by problem."""
+
+    def __init__(self, settings: VerifySettings | None = None) -> None:
+        self.settings = settings or VerifySettings()
+        self._builder = Builder()
+        self._nursery = self._builder._nursery
+        self._referee: Child | None = None
+        self._hardware: Hardware | None = None
+        self._qualified: dict[str, Qualification] = {}
+        self._banned: dict[str, frozenset[str]] = defaultdict(frozenset)
+
+    def hardware(self) -> Hardware:
+        if self._hardware is None:
+            self._hardware = self._ask("hardware")
+        return self._hardware
+
+    def qualify(self, problem: Problem) -> Qualification:
+        """Whether the problem can tell right from wrong here. A broken problem is an answer, not an error."""
+        if problem.id not in self._qualified:
+            hardware = self.hardware()
+            try:
+                self._qualified[problem.id] = self._ask_about(problem, "qualify")
+            except KernelgroveError:
+                try:  # In a new process, so that only the problem can be to blame, if the device still answers.
+                    self._qualified[problem.id] = self._ask_about(problem, "qualify")
+                except KernelgroveError as error:
+                    self._ask("hardware")
+                    self._qualified[problem.id] = Qualification(
+                        problem_id=problem.id,
+                        hardware=hardware.name,
+                        verifiable=False,
+                        reason=f"running it failed: {error}",
+                    )
+        return self._qualified[problem.id]
+
+    def verify(self, problem: Problem, code: str, build: Build | None = None) -> Verdict:
+        """Raises only when this machine cannot judge at all: no compiler, or no such device."""
+        return self._judge(problem, code, build, again=False, compile_baseline=False)
+
+    def verify_many(self, jobs: Iterable[tuple[Problem, str]]) -> Iterator[Verdict]:
+        """A verdict for each (problem, code), in order. Later ones build meanwhile; a `harness_error` is retried."""
+        hardware, jobs = self.hardware(), list(jobs)
+        require_toolchain(hardware.device)
+        pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 2 * (hardware.device == "cuda")))
+        try:
+            builds = pool.map(lambda job: self._builder.build(job[0], job[1], hardware, self.settings), jobs)
+            for (problem, code), build in zip(jobs, builds, strict=True):
+                verdict = self.verify(problem, code, build)
+                yield self.verify(problem, code, build) if verdict.status == "harness_error" else verdict
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def recheck(
+        self, problem: Problem, code: str, build: Build | None = None, compile_baseline: bool = True
+    ) -> Verdict:
+        """Measure a winner again: new seeds, the stock build, more pairs, and on CUDA under compute-sanitizer."""
+        return self._judge(problem, code, build, again=True, compile_baseline=compile_baseline)
+
+    def counters(self, problem: Problem, code: str, build: Build | None = None) -> dict[str, dict[str, float]]:
+        """Nsight Compute's counters by kernel name; empty where it is missing or may not read them."""
+        if self.settings.device != "cuda":
+            return {}
+        build = build or self._builder.build(problem, code, self.hardware(), self.settings)
+        self._ask("unload")
+        return nvidia_tools.count(self._nursery, problem, self._entry(code, build, stock=False), self.settings)
+
+    def close(self) -> None:
+        self._dismiss()
+        self._builder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _judge(self, problem: Problem, code: str, build: Build | None, again: bool, compile_baseline: bool) -> Verdict:
+        hardware = self.hardware()
+        require_toolchain(hardware.device)
+        try:
+            started = time.monotonic()
+            qualification = self.qualify(problem)
+            qualifying_s = time.monotonic() - started
+            if not qualification.verifiable:
+                return Verdict(status="unverifiable", detail=qualification.reason or "")
+            build = build or self._builder.build(problem, code, hardware, self.settings, stock=again)
+            if build.verdict is not None:
+                return build.verdict
+            entry = self._entry(code, build, stock=again)
+            if again:
+                self._ask("drop", problem.id)
+            verdict: Verdict = self._ask_about(problem, "judge", entry, again, compile_baseline)
+            if again and verdict.status == "verified" and hardware.device == "cuda":
+                verdict = self._sanitized(problem, entry, verdict)
+        except KernelgroveError as error:
+            return Verdict(status="harness_error", detail=str(error))
+        seconds = dict(verdict.seconds)
+        for stage, spent in (("build", build._seconds), ("reference", qualifying_s)):
+            seconds[stage] = round(seconds.get(stage, 0) + spent, 4)
+        return verdict.model_copy(update={"seconds": seconds})
+
+    def _entry(self, code: str, build: Build, stock: bool) -> Entry:
+        """Without the libraries of another toolchain, which the referee builds again."""
+        ours = [one for key, one in build._compiled.items() if key == one.extension.key(self.hardware())]
+        return Entry(code=code, compiled=ours, stock=stock)
+
+    def _sanitized(self, problem: Problem, entry: Entry, verdict: Verdict) -> Verdict:
+        started = time.monotonic()
+        self._ask("unload")
+        finding, log = nvidia_tools.sanitize(self._nursery, problem, entry, self.settings)
+        if finding == "failed":
+            detail = f"compute-sanitizer found a bad memory access:\n{log}"
+            verdict = Verdict(
+                status="runtime_error", detail=detail, environment=verdict.environment, seconds=verdict.seconds
+            )
+        seconds = verdict.seconds | {"sanitizer": round(time.monotonic() - started, 4)}
+        return verdict.model_copy(update={"sanitizer": finding, "seconds": seconds})
+
+    def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
+        """A distribution that poisons the reference's device is left out when the next referee tries."""
+        while isinstance(result := self._ask(method, problem, self._banned[problem.id], *arguments), str):
+            self._banned[problem.id] |= {result}
+        return result
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        settings = self.settings
+        patience_s = max(120, 10 * settings.timeout_s) + settings.build_timeout_s * (4 if method == "judge" else 0)
+        outcome = None
+        try:
+            referee = self._referee = self._referee or self._hire()
+            referee.channel.send((method, arguments))
+            # A CPU measurement may have to wait for a build to end.
+            if not referee.channel.poll(patience_s + settings.build_timeout_s * (settings.device == "cpu")):
+                raise KernelgroveError(f"the reference's process gave no answer for {patience_s:g} s")
+            outcome, result = referee.channel.recv()
+        except (EOFError, OSError):
+            ending = self._referee and self._referee.ending()
+            raise KernelgroveError(f"the reference's process {ending or 'was lost'}") from None
+        finally:
+            if outcome != "ok":
+                self._dismiss()
+        if outcome == "error":
+            raise result
+        return result
+
+    def _hire(self) -> Child:
+        referee = self._nursery.spawn("judge.referee:main", None)
+        # Thread counts stay as the candidates have them, and the device as it was when this verifier was made.
+        ours = ("OMP_", "MKL_", "CUDA_VISIBLE_DEVICES", "PATH", "NVIDIA_TF32", "TORCH_ALLOW_TF32")
+        referee.channel.send((self.settings, {k: v for k, v in os.environ.items() if not k.startswith(ours)}))
+        with self._nursery.share() as shared:
+            send_files(referee.channel, [shared.fileno()])
+        return referee
+
+    def _dismiss(self) -> None:
+        if self._referee is not None:
+            self._referee.close()
+            self._referee = None
