@@ -44,16 +44,18 @@ class RunLog:
         self._file: io.FileIO | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o644)
+            self._lock = io.FileIO(self._folder / "lock", "a")
         except OSError as error:
             raise InputError(f"cannot write a run to {run}: {error.strerror}") from None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            os.close(self._lock)
+            self._lock.close()
             raise InputError(f"another kernelgrove is writing to {run}; wait for it, or choose another --out") from None
 
     def append(self, *records: Record) -> None:
+        if self._lock.closed:
+            raise ValueError("the run log is closed")
         lines = io.StringIO()
         # ASCII escapes keep even a lone surrogate from a model's reply.
         writer = jsonlines.Writer(lines, dumps=json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode)
@@ -69,7 +71,7 @@ class RunLog:
 
     def close(self) -> None:
         self._close_segment()
-        os.close(self._lock)
+        self._lock.close()
 
     def __enter__(self) -> Self:
         return self
