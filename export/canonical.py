@@ -1,7 +1,7 @@
 """A candidate's tokens without its comments, layout and choice of names, in the Python and the embedded C++.
 
 Only names that the file declares are blanked: `expf` against `__expf`, or `.x` against `.y`, is a real difference.
-The C++ is split by one regular expression, because a lexer such as Pygments' takes many times the whole export.
+The C++ is split by one regular expression, because Pygments' lexer would take longer than the whole export.
 """
 
 import ast
@@ -14,17 +14,18 @@ from ..schemas import content_id
 
 _CPP_TOKEN = re.compile(
     r"""\s*(?: //[^\n]* | /\*.*?(?:\*/|\Z) | \\\n
-    | ( \w+ | (?:\.|->|::)\w+ | [=!<>]= | "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)'
+    | ( \w+ | (?:\.|->|::)\w+ | [=!<>]= | && | "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)'
       | \#(?:pragma(?:[ \t]+\w+)*|\w+) | \S ) | \Z )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_DIRECTIVE = re.compile(r"\n[ \t]*#(?:[^\\\n]+|\\.)*", re.DOTALL)
 _CPP_TYPE = re.compile(
     r"(?:unsigned|signed|void|bool|auto|const|volatile|dim3|Tensor|u?(?:char|short|int|long)\d?|(?:float|double|half)\d?"
-    r"|__\w+|\w+_t|::\w+|[A-Z]|[*&>])"
+    r"|__\w+|\w+_t|::\w+|[*>])"
 )
 _BEFORE_NO_DECLARATION = frozenset({"return", "else", "case", "do", "new", "delete", "goto", "throw", "namespace"})
 _NO_NAME = frozenset({"if", "for", "while", "switch", "constexpr", "sizeof", "asm", "operator", "noexcept", "else"})
-_AFTER_DECLARATION = frozenset("=,;()[{:>")
+_PUNCTUATION = frozenset("=,;()[{}:>")  # what can follow a declared name, or end a scope
 _FIELDS_WITHOUT_EFFECT = frozenset({"ctx", "annotation", "returns", "type_comment", "type_ignores", "kind", "simple"})
 
 
@@ -113,7 +114,7 @@ class Walk:
                 self._name("py " + node.name, declares=node.name != "forward" and not node.name.startswith("__"))
                 self.aliases["self " + node.name] = "py " + node.name
             elif value is not None:
-                self.tokens.append(str(value))
+                self.tokens.append(f"{field}={value}")
 
     def _visit_all(self, items: Iterable[object]) -> None:
         for item in items:
@@ -143,22 +144,45 @@ class Walk:
             self._visit_all([*node.args, *(keyword for keyword in node.keywords if keyword.arg not in unread)])
 
     def _cpp(self, source: str) -> None:
-        tokens = list(filter(None, _CPP_TOKEN.findall(source)))
-        self.tokens += tokens
-        for earlier, before, name, after in zip(["", *tokens], tokens, tokens[1:], [*tokens[2:], ""], strict=False):
-            if before == "#define":
-                self.declared.add(name)
-            elif after in _AFTER_DECLARATION and name.isidentifier() and _declares(earlier, before, name, after):
-                self.declared.add(name)
-                if after == "(":
-                    self.aliases.update(dict.fromkeys((f'"{name}"', f"member {name}"), name))
+        # A directive ends with its line, the one place where layout counts.
+        tokens = list(filter(None, _CPP_TOKEN.findall(_DIRECTIVE.sub("\\g<0>\n;", "\n" + source))))
+        depth = start = 0
+        local: dict[str, str] = {}
+        for at, token in enumerate(tokens):
+            if token not in _PUNCTUATION:
+                if token == "#define":
+                    self.declared.update(tokens[at + 1 : at + 2])
+                continue
+            if at > 1 and tokens[at - 1].isidentifier() and _declares(tokens[at - 3], *tokens[at - 2 : at + 1]):
+                name = tokens[at - 1]
+                if depth:
+                    local[name] = f"{len(self.tokens)} {name}"
+                else:
+                    self.declared.add(name)
+                    self.aliases.update(dict.fromkeys((f'"{name}"', f"member {name}"), name) if token == "(" else {})
+            if token in "({":
+                depth += 1
+            elif token in ")}":
+                depth = max(0, depth - 1)
+            if not depth and token in ";}":
+                self._scope(tokens[start : at + 1], local)
+                start, local = at + 1, {}
+        self._scope(tokens[start:], local)
+
+    def _scope(self, tokens: list[str], local: dict[str, str]) -> None:
+        """Each function, and each prototype, has a name space of its own."""
+        self.tokens += map(local.get, tokens, tokens)
+        self.declared.update(local.values())
 
 
 def _declares(earlier: str, before: str, name: str, after: str) -> bool:
     if before in "*&":
-        typed = bool(_CPP_TYPE.fullmatch(earlier))
+        # `T* p,` declares; `N * expf(x)` and `N * FLT_MAX;` do not.
+        typed = after != "(" and bool(_CPP_TYPE.fullmatch(earlier) or (earlier == "T" and name.islower()))
     elif before in ",>":
         typed = after == "="
     else:
         typed = before.lstrip(":").isidentifier() and before not in _BEFORE_NO_DECLARATION and earlier != "#define"
-    return typed and name not in _NO_NAME and (len(name) == 1 or not _CPP_TYPE.fullmatch(name))
+    if not typed or name in _NO_NAME:
+        return False
+    return not _CPP_TYPE.fullmatch(name) or (name.endswith("_t") and after in "=,;[")

@@ -31,8 +31,7 @@ class RowMaker:
         self._runs, self._problem, self._family = runs, problem, family
         self._scrubber, self._with_reasoning = scrubber, reasoning
         self._problem_code = scrubber.code(problem.code)
-        self._label = cache(scrubber.message)
-        self._idea = cache(scrubber.code)
+        self._prose = cache(scrubber.prose)
         self._code = lru_cache(maxsize=4096)(lambda attempt: scrubber.code(attempt.code or ""))
 
     def rows(self, selection: Selection, judged: Sequence[Attempt]) -> Iterator[Row]:
@@ -68,7 +67,7 @@ class RowMaker:
                 parent_id=next((up.attempt.id for up in step.upwards() if up is not step and up in kept), None),
                 parent_kernel=self._code(origin.parent) if origin.parent else None,
                 round=origin.round,
-                idea=self._idea(origin.idea.text),
+                idea=self._prose(origin.idea.text),
                 category=origin.idea.category,
                 kernel=self._code(attempt),
                 speedup=attempt.speedup,
@@ -103,7 +102,7 @@ class RowMaker:
             steps=tuple(
                 TrajectoryStep(
                     id=step.attempt.id,
-                    idea=self._idea(step.origin.idea.text),
+                    idea=self._prose(step.origin.idea.text),
                     category=step.origin.idea.category,
                     kernel=self._code(step.attempt),
                     speedup=step.attempt.speedup,
@@ -179,7 +178,7 @@ class RowMaker:
                 round=attempt.round,
                 parent_id=parent.id if parent else None,
                 repairs_id=attempt.repairs.id if attempt.repairs and attempt.repairs in kept else None,
-                idea=self._idea(attempt.idea.text),
+                idea=self._prose(attempt.idea.text),
                 category=attempt.idea.category,
                 kernel=self._code(attempt) if attempt.code_id else None,
                 status=attempt.final.status,
@@ -195,9 +194,9 @@ class RowMaker:
         return {
             "id": row_id,
             "problem_id": problem.id,
-            "problem_name": self._idea(problem.name),
+            "problem_name": self._prose(problem.name),
             "level": problem.level,
-            "origin": problem.origin and self._idea(problem.origin),
+            "origin": problem.origin and self._prose(problem.origin),
             "family": self._family,
             "hardware": task.hardware,
             "device": task.device,
@@ -212,20 +211,20 @@ class RowMaker:
         return prompts.ask_improvement(text, self._code(parent), parent.speedup)
 
     def _answer(self, idea_of: Attempt, code_of: Attempt, reasoning: str | None = None) -> Message:
-        return prompts.answer(self._idea(idea_of.idea.text), self._code(code_of), reasoning)
+        return prompts.answer(self._prose(idea_of.idea.text), self._code(code_of), reasoning)
 
     def _reasoning(self, attempt: Attempt) -> str | None:
         reply = attempt.reply if self._with_reasoning else None
-        return self._scrubber.message(reply.reasoning) if reply and reply.reasoning else None
+        return self._scrubber.prose(reply.reasoning) if reply and reply.reasoning else None
 
     def _detail(self, attempt: Attempt) -> str:
         return self._scrubber.message(attempt.final.verdict.detail)
 
     def _author(self, author: Author) -> Author:
         """A local server names its model by the folder that holds it."""
-        name = self._label(author.name) if "/" in author.name else author.name
+        name = self._prose(author.name)
         return author if name == author.name else Author(kind=author.kind, name=name)
 
     def _environment(self, environment: Environment) -> Environment:
         compiler = environment.compiler
-        return environment.model_copy(update={"compiler": self._label(compiler)}) if "/" in compiler else environment
+        return environment.model_copy(update={"compiler": self._prose(compiler)}) if "/" in compiler else environment

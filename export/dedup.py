@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from .canonical import canonical
 from .runs import Attempt
 
-NEAR = 0.9
+NEAR = 0.85
 """The Jaccard similarity of token 5-grams from which two kernels of equal speed are near-duplicates."""
 _GRAM = 5
 _PERMUTATIONS = 128
-_ESTIMATE_SLACK = 0.09  # over three standard deviations of MinHash's estimate at NEAR
+_ESTIMATE_SLACK = 0.1  # over three standard deviations of MinHash's estimate at NEAR
 # Kernels arrive by speed, and a near-duplicate has the same speed, so a bounded look back keeps the work linear.
 _LOOK_BACK = 2048
 _EMPTY_SKETCH = MinHash(_PERMUTATIONS, hashfunc=int)

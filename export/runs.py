@@ -216,7 +216,9 @@ class _Reader:
             case Judged():
                 self.judged[record.candidate_id] = self._outcome(position, record)
             case Rechecked() if record.verdict.status != "harness_error":
-                self.rechecked[record.candidate_id] = self._outcome(position, record)
+                earlier = self.rechecked.get(record.candidate_id)
+                if earlier is None or earlier.status == "verified":
+                    self.rechecked[record.candidate_id] = self._outcome(position, record)
 
     def finish(self) -> None:
         tasks = (self.runs.searches[search_id] for search_id in self.search_ids.values())

@@ -26,15 +26,12 @@ _IN_MESSAGES = [
         ("://", r"://[^\s/'\"]+", "://<host>"),
         # Home folders can be mounted anywhere, so an absolute path keeps only its last part.
         ("/", r"(?:(?<![\w.)\]>/])|(?<=\s-[IL]))~?/(?:[\w.@+=~-]+/+)+(?=[\w.])", ".../"),
-        ("@", r"(?<![\w.-])[\w.-]+@[A-Za-z][\w.-]*", "<host>"),
+        ("@", r"(?<![\w.-])[\w.-]{2,}@(?![A-Z]+_\d|libcu|plt\b)[A-Za-z][\w.-]{2,}", "<host>"),  # no symbol versions
         ("=", r"\b(\w*(?:KEY|TOKEN|SECRET|PASSWORD)=)\S+", r"\1<key>"),
         ("ip-", r"\bip(?:-\d{1,3}){4}[\w.-]*", "<host>"),
         (".", r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)", "<host>"),
-        (
-            ".",
-            r"(?<![\w.-])(?!ld\.|st\.)[\w.-]+\.(?:internal|local|lan|corp|cluster|edu|com|org)(?![\w(-]|\.\w)",
-            "<host>",
-        ),
+        (".", r"(?<![\w.-])[\w.-]+\.(?:internal|lan|corp|edu|com|org|net)(?![\w(-]|\.\w)", "<host>"),
+        (".local", r"(?<![\w.-])(?=[\w.]*[\d-])[\w.-]+\.local(?![\w(-]|\.\w)", "<host>"),  # not PTX's `cvta.local`
         ("[", r"(?m)^\[[A-Za-z][\w.-]*(?=:\d+[\]:])", "[<host>"),  # MPI and glibc
         ("NCCL", r"(?<![\w.-])[\w.-]+(?=:\d+:\d+ \[\d+\] NCCL)", "<host>"),
         ("", r"\b((?:host(?:name)?|node|HOST(?:NAME)?)(?:=|: | ')|on (?:host|node) )[\w.-]*[\d-][\w.-]*", r"\1<host>"),
@@ -50,10 +47,11 @@ class Scrubber:
         self._homes = [_HOME]
         if len(Path(home).parts) > 2:
             self._homes.insert(0, re.compile(re.escape(home) + r"(?![\w-])"))
-        host = re.escape(socket.gethostname().partition(".")[0] or "localhost")
-        self._host = re.compile(rf"{host}(?<![\w-]{host})(?![\w-])")
+        name, dot, rest = (socket.gethostname() or "localhost").partition(".")
+        host, domain = re.escape(name), re.escape(dot + rest)
+        self._host = re.compile(rf"{host}(?<![\w-]{host})(?:{domain})?(?![\w-])")
         # A host called "gpu" or "tile" is no reason to touch a kernel.
-        self._host_is_distinctive = bool(re.search(r"\w-\w|\d\d", socket.gethostname()))
+        self._host_is_distinctive = bool(re.search(r"\w-\w|\d\d", name))
 
     def code(self, text: str) -> str:
         """Changes only what is private beyond doubt."""
@@ -68,8 +66,12 @@ class Scrubber:
         return self._host.sub("<host>", text) if self._host_is_distinctive else text
 
     def message(self, text: str) -> str:
-        """For the output of compilers and programs, which may have run on other machines."""
-        text = self._host.sub("<host>", self.code(text))
+        """For the output of compilers and programs."""
+        return self._host.sub("<host>", self.prose(text))
+
+    def prose(self, text: str) -> str:
+        """For text that may quote such output, from any machine."""
+        text = self.code(text)
         for clue, pattern, replacement in _IN_MESSAGES:
             if clue in text:
                 text = pattern.sub(replacement, text)

@@ -6,16 +6,16 @@ from ..schemas import Author, Frozen, Precision, Problem
 
 
 class ExportSettings(Frozen):
-    min_speedup: float = Field(0.0, ge=0)
+    min_speedup: float = Field(default=0.0, ge=0)
     """Over eager PyTorch."""
-    min_own_share: float = Field(0.0, ge=0, le=1)
+    min_own_share: float = Field(default=0.0, ge=0, le=1)
     """Above 0, a kernel whose share could not be measured is dropped too."""
     precisions: tuple[Precision, ...] = ()
     """Empty for all, as for levels and authors."""
     levels: tuple[int, ...] = ()
     authors: tuple[str, ...] = ()
     """Names, or kinds: model, rules, user, import."""
-    max_per_problem: int | None = Field(None, ge=1)
+    max_per_problem: int | None = Field(default=None, ge=1)
     """For each config but `attempts`, and each kind of hardware. The fastest stay."""
     include_rules: bool = False
     """Train on rule-written kernels even when there are model-written ones."""
@@ -23,9 +23,9 @@ class ExportSettings(Frozen):
     """Begin the completions of `sft` and `repair` with the model's reasoning, where it gave any."""
     exclude: tuple[Problem, ...] = ()
     """A benchmark. Problems of the same families are left out of every config."""
-    test_share: float = Field(0.0, ge=0, lt=1)
+    test_share: float = Field(default=0.0, ge=0, lt=1)
     """The expected part of the problem families that is held out."""
-    license: str = Field("mit", pattern=r"^[a-z0-9][a-z0-9.+-]*$")
+    license: str = Field(default="mit", pattern=r"^[a-z0-9][a-z0-9.+-]*$")
     """One of the Hub's licence identifiers."""
 
     def wants(self, author: Author) -> bool:

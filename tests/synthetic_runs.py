@@ -254,7 +254,7 @@ def _compiler_errors(rng):
 
 def grown_run(path: Path, problems=4, searches=2, seed=0, **shape) -> Path:
     """Several problems, each of its own family."""
-    builder, rng = RunBuilder(path), random.Random(seed)
+    builder, rng = RunBuilder(path, start=1000.0 + seed), random.Random(seed)
     for number in range(problems):
         calls = "".join((".relu()", ".tanh()")[int(bit)] for bit in f"{number:b}")
         of = problem(f"x{calls}", name=f"chain_{number}", level=number % 2 + 1, number=number, origin="kernelgrove")
