@@ -97,6 +97,8 @@ class Reply(Frozen):
     """The server sent no usage."""
     cost: float | None = None
     """In the currency of the configured prices; null without them."""
+    seconds: float | None = None
+    """From asking to this reply, with queueing and retries; null for batch files."""
 
 
 class Idea(Frozen):
@@ -140,6 +142,10 @@ class Judged(Frozen):
     verdict: Verdict
     reused: bool = False
     """The same code had been judged in this run, so this verdict cost nothing."""
+    queued: dict[Literal["build", "device"], float] = {}
+    """Seconds that it waited for a builder and for a judge."""
+    judges: int = 0
+    """How many devices the run held at the time."""
 
 
 class Library(Frozen):
@@ -159,6 +165,10 @@ class Rechecked(Frozen):
     time: float
     verdict: Verdict
     libraries: tuple[Library, ...] = ()
+    compile_baseline: bool = False
+    """Whether `torch.compile` was to be timed beside it."""
+    judges: int = 0
+    """How many devices the run held at the time."""
 
 
 def sources_id(cpp_sources: list[str], cuda_sources: list[str]) -> str:

@@ -1,0 +1,65 @@
+"""`kernelgrove import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def import_(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE_OR_FOLDER",
+            help="JSONL, JSON or parquet with a problem and a kernel in each row, a KernelBench runs/ folder, "
+            "or a dataset of ours.",
+        ),
+    ],
+    out: options.Out,
+    problem_column: Annotated[str, typer.Option(help="The column that holds the problem's code.")] = "problem",
+    kernel_column: Annotated[str, typer.Option(help="The column with the kernel, or a model's reply.")] = "kernel",
+    problems: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="The problems of a runs/ folder. Default: the checkout that holds it."),
+    ] = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    mode: options.Mode = None,
+    timeout: options.Timeout = None,
+    recheck: options.Recheck = None,
+    compile_baseline: options.CompileBaseline = None,
+    address: options.Address = None,
+    gpus: options.Gpus = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Verify kernels made elsewhere into a run, trusting no recorded verdict.
+
+    \b
+    Examples:
+      kernelgrove import kernels.jsonl --out runs/imported
+      kernelgrove import runs/starters/dataset --out runs/here
+    """
+    from .. import generate
+    from .terminal import attend
+
+    settings = generate.load_settings(
+        sources=problems,
+        device=device,
+        precision=precision,
+        mode=mode,
+        timeout=timeout,
+        recheck=recheck,
+        compile_baseline=compile_baseline,
+        address=address,
+        gpus=gpus,
+    )
+    attend(
+        out,
+        settings,
+        lambda listener: generate.import_kernels(
+            source, out, settings, problem_column=problem_column, kernel_column=kernel_column, listener=listener
+        ),
+        as_json,
+    )

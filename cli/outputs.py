@@ -1,0 +1,11 @@
+"""What `run` and `import` derive from the log when they stop."""
+
+from pathlib import Path
+
+
+def write_outputs(run: Path) -> list[Path]:
+    """Writes them all into the run folder, and returns their paths."""
+    from ..export import export_dataset
+
+    export_dataset([run], run / "dataset")
+    return [run / "dataset"]

@@ -1,0 +1,97 @@
+"""`kernelgrove run`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Option
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..generate import Estimate
+
+
+def run(
+    out: options.Out,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SOURCE]...",
+            help="Problems: a KernelBench checkout, a folder, a .py, JSONL, JSON or parquet file, or a Hub dataset id. "
+            "Default: the run's own, else the starters.",
+        ),
+    ] = None,
+    level: Annotated[str | None, Option(help="Only these levels, such as 1,2.")] = None,
+    ids: Annotated[str | None, Option(help="Only these numbers, such as 1-20,25.")] = None,
+    max_bytes: Annotated[str | None, Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
+    searches: Annotated[int | None, Option(help="Independent searches a problem. Default: 1.")] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of ideas after the translation. Default: 4.")] = None,
+    attempts: Annotated[int | None, Option(help="Translations in round 0. Default: as --branches.")] = None,
+    ideas: Annotated[int | None, Option(help="Ideas for each parent in a round. Default: 3.")] = None,
+    branches: Annotated[int | None, Option(help="Implementations of each idea. Default: 2.")] = None,
+    beam: Annotated[int | None, Option(help="Parents in a round. Default: 2.")] = None,
+    repairs: Annotated[int | None, Option(help="Tries to mend a failed candidate. Default: 1.")] = None,
+    patience: Annotated[
+        int | None, Option(help="Stop after so many rounds with no gain; 0: never. Default: 3.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Of the first search on each problem. Default: 0.")] = None,
+    backend: Annotated[Literal["cpp", "cuda", "triton"] | None, Option(help="Default: the device's own.")] = None,
+    model: Annotated[
+        list[str] | None, Option(help="Writes the kernels. Searches take several in turn. Default: the built-in rules.")
+    ] = None,
+    idea_model: Annotated[str | None, Option(help="Proposes the ideas. Default: the search's model.")] = None,
+    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Default: $OPENAI_BASE_URL.")] = None,
+    batch: Annotated[bool | None, Option("--batch/--no-batch", help="Reach the model through RUN/batch/.")] = None,
+    max_tokens: Annotated[int | None, Option(help="Pause before the whole run spends more tokens.")] = None,
+    max_cost: Annotated[float | None, Option(help="Pause before it costs more, at the config's prices.")] = None,
+    reply_tokens: Annotated[int | None, Option(help="The limit on one reply. Default: 16384.")] = None,
+    concurrency: Annotated[int | None, Option(help="Requests in flight. Default: 32.")] = None,
+    bank: Annotated[list[Path] | None, Option(metavar="RUN", help="Take examples from this run too.")] = None,
+    suggest: Annotated[list[str] | None, Option(metavar="IDEA", help="An idea of your own. Repeatable.")] = None,
+    start: Annotated[list[str] | None, Option(metavar="[NAME=]FILE", help="A starting kernel of your own.")] = None,
+    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates that override ours.")] = None,
+    counters: Annotated[bool | None, Option("--counters/--no-counters", help="Show Nsight Compute counters.")] = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    mode: options.Mode = None,
+    timeout: options.Timeout = None,
+    recheck: options.Recheck = None,
+    compile_baseline: options.CompileBaseline = None,
+    address: options.Address = None,
+    gpus: options.Gpus = None,
+    config: options.Config = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate requests, tokens and cost.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Search for fast kernels, then write the dataset. The same command resumes a run.
+
+    \b
+    Examples:
+      kernelgrove run --out runs/starters
+      kernelgrove run KernelBench --level 1 --ids 1-20 --model NAME --max-tokens 5000000 --out runs/first
+
+    Exit status: 0 done, 1 failed, 2 bad input, 3 paused (for budget, batch replies or a GPU).
+    """
+    given = {name: value for name, value in locals().items() if name not in ("out", "dry_run", "as_json")}
+    from .. import generate
+    from .terminal import Terminal, attend
+
+    settings = generate.load_settings(**given)
+    if dry_run:
+        estimate = generate.dry_run(out, settings, listener=Terminal(settings))
+        typer.echo(estimate.model_dump_json() if as_json else _described(estimate))
+    else:
+        attend(out, settings, lambda listener: generate.run(out, settings, listener=listener), as_json)
+
+
+def _described(estimate: "Estimate") -> str:
+    work = f"{estimate.problems} problems, {estimate.searches} searches, about {estimate.candidates:,} candidates"
+    if not estimate.requests:
+        return f"{work}\n0 requests: with no --model, the built-in rules write them"
+    cost = "give prices in --config for the cost" if estimate.cost is None else f"a cost of about {estimate.cost:,.2f}"
+    return (
+        f"{work}\nAbout {estimate.requests:,} requests, and at most {estimate.most_requests:,}\n"
+        f"About {estimate.prompt_tokens:,} prompt and {estimate.completion_tokens:,} completion tokens; {cost}\n"
+        "That is for the whole run, if no search stops early. A reasoning model writes several times as much."
+    )

@@ -1,0 +1,33 @@
+"""`kernelgrove status`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+
+def status(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, finished or not.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Say where a run stands, what it has spent, and what holds it back.
+
+    \b
+    Example:
+      kernelgrove status runs/starters --json
+    """
+    from .. import generate
+    from .terminal import printable, show_best, show_counts
+
+    summary = generate.status(run)
+    if as_json:
+        typer.echo(summary.model_dump_json())
+        return
+    show_best(summary)
+    show_counts(summary)
+    state = "running, or was killed" if summary.state == "unfinished" else summary.state
+    typer.echo(f"{summary.searches_ended} of {summary.searches} searches have ended. The run is {state}")
+    if summary.reason:
+        typer.echo(printable(summary.reason))

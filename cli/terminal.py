@@ -1,0 +1,133 @@
+"""What `run`, `import` and `status` show: progress on stderr, results on stdout."""
+
+import contextlib
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+from tqdm import tqdm
+
+from ..generate.progress import Listener, Progress
+from ..generate.settings import Settings
+from ..generate.summary import Summary, status
+from ..schemas import InputError, KernelgroveError
+from .outputs import write_outputs
+
+LINE_EVERY_S = 30
+BOTTLENECKS = {"model": "the model", "build": "building", "gpu": "the GPU", "cpu": "judging on the CPU"}
+
+
+class Terminal(Listener):
+    """A bar on a terminal, and a plain line now and then anywhere else."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._bar: tqdm | None = None
+        self._began: tuple[float, float] | None = None
+        self._printed = time.monotonic()
+        self._candidates_before: int | None = None
+
+    def say(self, message: str) -> None:
+        tqdm.write(printable(message), file=sys.stderr)
+
+    def progress(self, progress: Progress) -> None:
+        line, now = self._line(progress), time.monotonic()
+        if sys.stderr.isatty():
+            if self._bar is None:
+                self._bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:12}| {desc}", dynamic_ncols=True)
+            self._bar.n = progress.done
+            self._bar.set_description_str(line)
+        elif now - self._printed >= LINE_EVERY_S:
+            self._printed = now
+            self.say(f"{progress.done:4.0%} {line}")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _line(self, progress: Progress) -> str:
+        parts = [self._time_left(progress), f"{progress.verified}/{progress.candidates} verified"]
+        if progress.best_speedup:
+            parts.append(f"best {progress.best_speedup:.2f}x ({progress.faster} faster)")
+        if self._settings.model:
+            limit = self._settings.max_tokens
+            parts.append(f"{_short(progress.tokens)}{f'/{_short(limit)}' if limit else ''} tokens")
+        if progress.cost is not None:
+            parts.append(f"cost {progress.cost:.2f}" + (f"/{most:g}" if (most := self._settings.max_cost) else ""))
+        return ", ".join(filter(None, parts))
+
+    def _time_left(self, progress: Progress) -> str:
+        # The clock starts with the first new candidate, since replaying the log goes much faster than searching.
+        if self._candidates_before is None:
+            self._candidates_before = progress.candidates
+        if self._began is None and progress.candidates > self._candidates_before:
+            self._began = time.monotonic(), progress.done
+        if self._began is None or progress.done < self._began[1] + 0.02:
+            return ""
+        since, done_then = self._began
+        left = (time.monotonic() - since) * (1 - progress.done) / (progress.done - done_then)
+        return f"{tqdm.format_interval(left)} left"
+
+
+def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], as_json: bool) -> None:
+    """Shows the work, then writes the outputs and the table: after a pause too, of what there is so far."""
+    stopped: KernelgroveError | None = None
+    with contextlib.closing(Terminal(settings)) as terminal:
+        try:
+            summary = work(terminal)
+        except KernelgroveError as error:
+            if isinstance(error, InputError) or not (run / "log").is_dir():
+                raise
+            summary, stopped = status(run), error
+    written: list[Path] = []
+    if stopped is None:
+        written = write_outputs(run)
+    elif summary.verified and summary.state != "unfinished" and not summary.reason.startswith("interrupted"):
+        with contextlib.suppress(KernelgroveError):  # Why the run stopped matters more.
+            written = write_outputs(run)
+    if as_json:
+        typer.echo(summary.model_dump_json())
+    elif summary.statuses or not stopped:
+        show_best(summary)
+        show_counts(summary)
+        if written:
+            typer.echo(f"Wrote {', '.join(map(str, written))}")
+    if stopped:
+        raise stopped
+
+
+def show_best(summary: Summary) -> None:
+    width = min(44, max((len(best.problem) for best in summary.best), default=0))
+    typer.echo(f"{'problem':{width}}  speedup  idea")
+    for best in summary.best:
+        figure = f"{best.speedup:.2f}x" if best.speedup else "-"
+        remark = textwrap.shorten(best.idea or best.note or "", 90, placeholder=" ...")
+        marks = ["slower than PyTorch"] if best.speedup and best.speedup < 1 else []
+        marks += ["measured once"] if best.speedup and not best.rechecked else []
+        remark += f" ({'; '.join(marks)})" if marks else ""
+        typer.echo(printable(f"{best.problem[:width]:{width}}  {figure:>7}  {remark}"))
+
+
+def show_counts(summary: Summary) -> None:
+    counts = ", ".join(f"{count} {name}" for name, count in summary.statuses.items())
+    typer.echo(f"{summary.candidates} candidates" + (f": {counts}" if counts else ""))
+    if summary.requests:
+        cost = "" if summary.cost is None else f", cost {summary.cost:.2f}"
+        typer.echo(f"{summary.requests} requests, {summary.tokens:,} tokens{cost}")
+    if summary.bottleneck:
+        busy = (
+            "" if summary.gpu_busy_share is None else f"; the judges were busy {summary.gpu_busy_share:.0%} of the time"
+        )
+        typer.echo(f"The bottleneck is {BOTTLENECKS[summary.bottleneck]}{busy}")
+
+
+def printable(text: str) -> str:
+    """Models and problem files write some of what is shown, and must not drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _short(count: int) -> str:
+    return tqdm.format_sizeof(count) if count >= 1000 else str(count)

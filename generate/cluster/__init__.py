@@ -1,0 +1,1 @@
+"""All that knows Ray: joining or starting a cluster, its actors, and the queues in front of them."""

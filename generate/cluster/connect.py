@@ -1,0 +1,134 @@
+"""Joins a Ray cluster, or starts a private one that talks to nothing beyond loopback."""
+
+import contextlib
+import logging
+import os
+import secrets
+import site
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+from ray._private.state import state
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from ...schemas import InputError
+
+REAL_HOME = "KERNELGROVE_REAL_HOME"
+OBJECT_STORE_BYTES = 512 * 2**20
+
+
+@contextlib.contextmanager
+def connected(address: str | None, gpus: int) -> Iterator[None]:
+    """`gpus` is for a private cluster. A caller's own connection is used as it is, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        # Under `uv run`, Ray would otherwise copy the working folder into a new environment.
+        stack.enter_context(_environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        if address := cluster_address(address):
+            stack.callback(ray.shutdown)
+            _join(address)
+        else:
+            folder = Path(stack.enter_context(_short_folder()))
+            stack.enter_context(loopback_only(folder))
+            stack.callback(ray.shutdown)
+            with private_home(folder):
+                ray.init(
+                    "local",
+                    num_gpus=gpus,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
+        yield
+
+
+def cluster_address(address: str | None) -> str | None:
+    """`ray job submit` names its cluster in the environment."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address or None
+
+
+@contextlib.contextmanager
+def loopback_only(folder: Path) -> Iterator[None]:
+    """For the life of a private cluster: loopback addresses, no usage reports, and a token that only it knows."""
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray turns 127.0.0.1 into the outward address.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # Read at import.
+    try:
+        with _environment(settings):
+            AuthenticationTokenLoader.instance().reset_cache()
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+        AuthenticationTokenLoader.instance().reset_cache()
+
+
+def private_home(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """For starting Ray's processes. Unless its home holds this file, Ray asks three clouds' metadata services."""
+    (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    return _environment({"HOME": str(folder), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()})
+
+
+def restore_home() -> None:
+    """Gives a worker of a private cluster the user's caches and tokens back."""
+    if home := os.environ.get(REAL_HOME):
+        os.environ["HOME"] = home
+
+
+def nodes() -> dict[str, dict[str, float]]:
+    """The resources of each living node."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def gpus_that_can_come() -> int:
+    """The most GPUs that the cluster's autoscaler may start."""
+    return int((state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise InputError(f"--address {address}: give the head's HOST:PORT or auto, or use `ray job submit`")
+    try:
+        if address != "auto":
+            # Ray itself would go on trying for minutes.
+            host, _, port = address.rpartition(":")
+            if not host or not port.isdigit() or int(port) > 65535:
+                raise ValueError("an address is HOST:PORT, or auto")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _short_folder() -> tempfile.TemporaryDirectory[str]:
+    # Ray's sockets lie 70 characters below it, and the path of a socket may have 107.
+    parent = tempfile.gettempdir()
+    return tempfile.TemporaryDirectory(
+        prefix="kg", dir=parent if len(parent) < 20 else "/tmp", ignore_cleanup_errors=True
+    )
+
+
+@contextlib.contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,222 @@
+"""Keeps a judge on every GPU and a builder on every node, as nodes come and go, and hands them their work."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ...schemas import Hardware, InputError, KernelgroveError, Problem, VerifySettings
+from ..seams import Waiting
+from .connect import gpus_that_can_come, nodes
+from .queue import GroupedQueue, Order, Warmth
+from .workers import Tools, Worker
+
+POLL_S = 1.0
+GRACE_S = 30.0  # For a lost node to be replaced.
+BACKLOG_PER_JUDGE = 32  # Builders rest while this many built candidates wait.
+CORES_PER_GPU = 2  # Kept free of builds, so that launches are not delayed.
+MOST_DEATHS = 3
+MOST_GPUS = 1024
+
+WorkerActor: Any = ray.remote(Worker)
+
+
+class Crew:
+    def __init__(
+        self, settings: VerifySettings, tools: Tools, most_gpus: int | None, say: Callable[[str], None]
+    ) -> None:
+        self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus or MOST_GPUS, say
+        self.kinds: dict[str, Hardware] = {}
+        self._judges: dict[Warmth, str] = {}
+        self._queues: dict[str, GroupedQueue] = defaultdict(GroupedQueue)
+        self._builds: asyncio.Queue[Order] = asyncio.Queue()
+        self._room = asyncio.Event()
+        self._seated: set[tuple[str, object]] = set()
+        self._failed_starts = Counter[tuple[str, object]]()
+        self._cannot_build: set[str] = set()
+        self._idle: dict[Any, bool] = {}
+        self._assigned = Counter[str]()
+        self._last_loss = -GRACE_S
+        self._nodes, self._autoscaled = nodes(), gpus_that_can_come()
+
+    @property
+    def judges(self) -> int:
+        return len(self._judges)
+
+    @property
+    def capacity(self) -> int:
+        """How many judges there are, or can be."""
+        return len(self._judge_seats())
+
+    async def serve(self) -> None:
+        """Runs until it is cancelled."""
+        async with asyncio.TaskGroup() as group:
+            while True:
+                for seat, options in self._judge_seats().items():
+                    self._seat(group, ("judge", seat), options, self._judge)
+                for node, threads in self._builder_seats().items():
+                    self._seat(group, ("builder", node), _on(node) | {"max_concurrency": threads}, self._builder)
+                self._turn_away()
+                await asyncio.sleep(POLL_S)
+                self._nodes = await asyncio.to_thread(nodes)
+
+    async def close(self) -> None:
+        closing = [actor.call.remote("close") for actor, idle in self._idle.items() if idle]
+        if closing:
+            await asyncio.to_thread(ray.wait, closing, num_returns=len(closing), timeout=5)
+        for actor in self._idle:
+            ray.kill(actor)
+
+    async def choose_hardware(self) -> Hardware:
+        """For a new problem: the kind of device with the fewest problems for each of its judges."""
+        while not self._judges:
+            if self._none_will_come():
+                raise Waiting("a GPU is wanted to qualify the problems")
+            await asyncio.sleep(0.05)
+        counts = Counter(self._judges.values())
+        name = min(counts, key=lambda name: (self._assigned[name] + 1) / counts[name])
+        self._assigned[name] += 1
+        return self.kinds[name]
+
+    async def build(self, problem: Problem, code: str, hardware: Hardware, stock: bool) -> tuple[Any, float]:
+        """The build, and the seconds that it queued. Without a build, the judge makes its own."""
+        order = Order(problem.id, "build", (problem, code, hardware, self._settings, stock))
+        self._builds.put_nowait(order)
+        self._turn_away()
+        try:
+            return await order.done, order.queued_s
+        except KernelgroveError:
+            return None, order.queued_s
+
+    async def on_device(self, hardware: str, method: str, problem: Problem, *arguments: Any) -> tuple[Any, float]:
+        """What the Verifier's method returns, and the seconds that the call queued."""
+        order = Order(problem.id, method, (problem, *arguments))
+        self._queues[hardware].put(order)
+        self._turn_away()
+        return await order.done, order.queued_s
+
+    def _judge_seats(self) -> dict[Any, dict[str, Any]]:
+        if self._settings.device == "cpu":
+            return {node: _on(node) for node, resources in self._nodes.items() if resources.get("CPU")}
+        # A judge that waits for its GPU is what makes the autoscaler start a node.
+        present = int(sum(resources.get("GPU", 0) for resources in self._nodes.values()))
+        return {seat: {"num_gpus": 1} for seat in range(min(self._most_gpus, max(present, self._autoscaled)))}
+
+    def _builder_seats(self) -> dict[str, int]:
+        gpu_cores = CORES_PER_GPU if self._settings.device == "cuda" else 0
+        return {
+            node: max(1, int(resources["CPU"] - gpu_cores * resources.get("GPU", 0)))
+            for node, resources in self._nodes.items()
+            if resources.get("CPU") and node not in self._cannot_build
+        }
+
+    def _seat(
+        self, group: asyncio.TaskGroup, seat: Any, options: dict[str, Any], work: Callable[..., Coroutine]
+    ) -> None:
+        async def occupy() -> None:
+            actor = WorkerActor.options(num_cpus=0, **options).remote()
+            self._idle[actor] = False
+            try:
+                await work(actor, seat, options)
+            except* RayError as deaths:
+                self._last_loss = time.monotonic()
+                self._failed_starts[seat] += 1
+                if self._failed_starts[seat] > 2 * MOST_DEATHS and seat[0] == "judge":
+                    raise KernelgroveError(f"a judge keeps dying as it starts: {deaths.exceptions[0]}") from None
+                if self._failed_starts[seat] > 2 * MOST_DEATHS:
+                    self._cannot_build.add(seat[1])
+            del self._idle[actor]
+            ray.kill(actor)
+            self._seated.discard(seat)
+
+        if seat not in self._seated:
+            self._seated.add(seat)
+            group.create_task(occupy())
+
+    async def _judge(self, actor: Any, seat: Any, options: dict[str, Any]) -> None:
+        hardware = await actor.open_judge.remote(self._tools, self._settings)
+        if isinstance(hardware, KernelgroveError):
+            self._failed_starts[seat] += 1
+            # The GPU may still be held by what a killed judge left behind.
+            if isinstance(hardware, InputError) or self._failed_starts[seat] >= MOST_DEATHS:
+                raise hardware
+            return
+        self._failed_starts[seat], self._idle[actor] = 0, True
+        self.kinds.setdefault(hardware.name, hardware)
+        warmth, queue = Warmth(), self._queues[hardware.name]
+        self._judges[warmth] = hardware.name
+        try:
+            while True:
+                order = await queue.take(warmth, self._judges)
+                self._room.set()
+                self._idle[actor] = False
+                await self._carry_out(actor, order, queue.put)
+                self._idle[actor] = True
+        except RayError:
+            self._say(f"A judge on {hardware.name} was lost; its work goes to the next one.")
+            raise
+        finally:
+            del self._judges[warmth]
+
+    async def _builder(self, actor: Any, seat: Any, options: dict[str, Any]) -> None:
+        if await actor.open_builder.remote(self._tools, self._settings.device):
+            self._cannot_build.add(seat[1])
+            return
+        self._failed_starts[seat], self._idle[actor] = 0, True
+
+        async def thread() -> None:
+            while True:
+                while sum(map(len, self._queues.values())) >= BACKLOG_PER_JUDGE * max(1, self.judges):
+                    self._room.clear()
+                    await self._room.wait()
+                await self._carry_out(actor, await self._builds.get(), self._builds.put_nowait)
+
+        async with asyncio.TaskGroup() as threads:
+            for _ in range(options["max_concurrency"]):
+                threads.create_task(thread())
+
+    async def _carry_out(self, actor: Any, order: Order, put_back: Callable[[Order], None]) -> None:
+        order.queued_s = time.monotonic() - order.placed
+        try:
+            _settle(order, await actor.call.remote(order.method, *order.arguments))
+        except (RayError, asyncio.CancelledError):
+            order.deaths += 1
+            if order.deaths >= MOST_DEATHS:
+                _settle(order, KernelgroveError(f"{MOST_DEATHS} workers were lost while they had this work"))
+            else:
+                put_back(order)
+            raise
+
+    def _none_will_come(self) -> bool:
+        return self.judges >= self.capacity and time.monotonic() - self._last_loss >= GRACE_S
+
+    def _turn_away(self) -> None:
+        """Work that nobody can do is refused, not left waiting."""
+        while not self._builder_seats() and not self._builds.empty():
+            _settle(self._builds.get_nowait(), None)
+        if self._none_will_come():
+            for name in self._queues.keys() - self._judges.values():
+                device = "a GPU" if self._settings.device == "cuda" else "a machine"
+                for order in self._queues[name].drain():
+                    _settle(
+                        order, Waiting(f"{device} is wanted for judging, of the kind that the run began on: {name}")
+                    )
+                    self._room.set()
+
+
+def _on(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _settle(order: Order, outcome: Any) -> None:
+    with contextlib.suppress(asyncio.InvalidStateError):  # Whoever wanted it was cancelled.
+        if isinstance(outcome, KernelgroveError):
+            order.done.set_exception(outcome)
+        else:
+            order.done.set_result(outcome)

@@ -1,0 +1,69 @@
+"""The queue in front of the judges of one kind of hardware."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+LONGEST_STREAK = 32
+
+
+@dataclass(eq=False)
+class Order:
+    """One call of a Verifier's or a Builder's method."""
+
+    problem_id: str
+    method: str
+    arguments: tuple[Any, ...]
+    done: asyncio.Future[Any] = field(default_factory=asyncio.Future)
+    placed: float = field(default_factory=time.monotonic)
+    queued_s: float = 0.0
+    deaths: int = 0
+    """Of the workers that had it."""
+
+
+@dataclass(eq=False)
+class Warmth:
+    """The problem that a judge has loaded, and how many orders it has taken for it in a row."""
+
+    problem_id: str | None = None
+    streak: int = 0
+
+
+class GroupedQueue:
+    """A judge stays with its warm problem, for a bounded streak. Then that problem goes to the back of the line."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, deque[Order]] = {}
+        self._filled = asyncio.Event()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._groups.values()))
+
+    def put(self, order: Order) -> None:
+        self._groups.setdefault(order.problem_id, deque()).append(order)
+        self._filled.set()
+
+    async def take(self, judge: Warmth, others: Collection[Warmth] = ()) -> Order:
+        while not self._groups:
+            self._filled.clear()
+            await self._filled.wait()
+        chosen = judge.problem_id
+        if chosen not in self._groups or judge.streak >= LONGEST_STREAK:
+            if chosen in self._groups:
+                self._groups[chosen] = self._groups.pop(chosen)
+            # Another judge will get to its own warm problem sooner than this one could load it.
+            taken = {other.problem_id for other in others if other is not judge}
+            chosen = next((group for group in self._groups if group not in taken), next(iter(self._groups)))
+            judge.problem_id, judge.streak = chosen, 0
+        judge.streak += 1
+        order = self._groups[chosen].popleft()
+        if not self._groups[chosen]:
+            del self._groups[chosen]
+        return order
+
+    def drain(self) -> list[Order]:
+        groups, self._groups = self._groups, {}
+        return [order for group in groups.values() for order in group]

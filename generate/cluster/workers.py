@@ -1,0 +1,65 @@
+"""The actors that build and judge. They hold nothing that matters, so a dead one is simply replaced."""
+
+import os
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ... import verify
+from ...schemas import Device, KernelgroveError, VerifySettings
+from .connect import restore_home
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What the actors work with. Tests and benchmarks put stand-ins here."""
+
+    verifier: Callable[[VerifySettings], Any] = verify.Verifier
+    builder: Callable[[], Any] = verify.Builder
+    require_toolchain: Callable[[Device], object] = verify.require_toolchain
+    gpu_count: Callable[[], int] = verify.gpu_count
+
+
+class Worker:
+    """Holds one Verifier or one Builder. Errors are returned, since Ray would wrap them if they were raised."""
+
+    def __init__(self) -> None:
+        restore_home()
+        self._tool: Any = None
+
+    def open_judge(self, tools: Tools, settings: VerifySettings) -> Any:
+        def start() -> Any:
+            tools.require_toolchain(settings.device)
+            self._tool = tools.verifier(settings)
+            return self._tool.hardware()
+
+        return _outcome(start)
+
+    def open_builder(self, tools: Tools, device: Device) -> Any:
+        def start() -> None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            tools.require_toolchain(device)
+            self._tool = tools.builder()
+
+        return _outcome(start)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return _outcome(lambda: getattr(self._tool, method)(*arguments))
+
+
+def _outcome(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except KernelgroveError as error:
+        return error
+    except Exception as error:
+        return unexpected(error)
+
+
+def unexpected(error: Exception) -> KernelgroveError:
+    """One line that any process can unpickle, and that says where to look."""
+    places = [
+        f" ({os.path.basename(frame.filename)}:{frame.lineno})" for frame in traceback.extract_tb(error.__traceback__)
+    ]
+    return KernelgroveError(f"{type(error).__name__}: {error}{''.join(places[-1:])}")

@@ -1,0 +1,102 @@
+"""Verifies kernels made elsewhere into a run. No verdict that came with them is read."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..schemas import (
+    TRANSLATION_IDEA,
+    Author,
+    Candidate,
+    Idea,
+    Judged,
+    Problem,
+    Search,
+    SearchEnded,
+    Verdict,
+    content_id,
+)
+from .cluster.workers import Tools
+from .foreign import Foreign, read_kernels
+from .progress import Listener, report_progress
+from .search import together
+from .session import Session, conduct
+from .settings import Settings
+from .summary import Summary
+
+AT_ONCE = 32  # Of one problem's kernels.
+
+
+def import_kernels(
+    source: str | Path,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    problem_column: str = "problem",
+    kernel_column: str = "kernel",
+    listener: Listener | None = None,
+    tools: Tools | None = None,
+) -> Summary:
+    """Of the settings, those about verifying apply, and `sources` holds the problems of a KernelBench runs/ folder."""
+    settings, listener = settings or Settings(), listener or Listener()
+    sources = [str(each) for each in settings.sources]
+    found = read_kernels(Path(source), (problem_column, kernel_column), sources, listener.say)
+    total, done = sum(map(len, found.values())), 0
+
+    async def work(session: Session) -> None:
+        async def judge_all(problem: Problem) -> None:
+            nonlocal done
+            with session.attempt(problem.name):
+                for first in range(0, len(found[problem]), AT_ONCE):
+                    kernels = found[problem][first : first + AT_ONCE]
+                    await _judge(session, problem, kernels)
+                    done += len(kernels)
+                if settings.recheck:
+                    await session.lab.recheck_winners(problem)
+
+        session.group.create_task(report_progress(listener, session.ledger.tally, lambda: done / total))
+        await session.each(found, judge_all)
+
+    return conduct(Path(out), settings, "import", work, listener, tools or Tools())
+
+
+async def _judge(session: Session, problem: Problem, kernels: Sequence[Foreign]) -> None:
+    ledger = session.ledger
+    hardware, facts = await session.lab.qualify(await ledger.keep(problem))
+
+    async def judge(kernel: Foreign) -> list[Search]:
+        code, author = kernel.code, Author(kind="import", name=kernel.credit)
+        backend = "triton" if "@triton.jit" in (code or "") else session.settings.backend or "cpp"
+        search_id = content_id(ledger.salt, problem.id, "import", backend)
+        search = Search(id=search_id, problem_id=problem.id, hardware=hardware.name, backend=backend)
+        idea = Idea(
+            id=content_id(search_id, author.name),
+            search_id=search_id,
+            round=0,
+            parent_id=None,
+            text=TRANSLATION_IDEA,
+            category="translation",
+            author=author,
+        )
+        candidate = Candidate(
+            id=content_id(search_id, kernel.text),
+            search_id=search_id,
+            problem_id=problem.id,
+            round=0,
+            idea_id=idea.id,
+            parent_id=None,
+            code=code,
+            author=author,
+        )
+        await ledger.keep(search)
+        await ledger.keep(idea)
+        if facts.verifiable:
+            await session.lab.judge(candidate)
+        else:
+            await ledger.keep(candidate)
+            verdict = Verdict(status="unverifiable", detail=facts.reason or "")
+            await ledger.keep(Judged(candidate_id=candidate.id, time=time.time(), verdict=verdict))
+        return [search]
+
+    for search in set(await together(map(judge, kernels))):
+        await ledger.keep(SearchEnded(search_id=search.id, rounds=0, reason="imported"))

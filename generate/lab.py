@@ -1,0 +1,234 @@
+"""The effects of searches, as the driver does them: each is looked up in the log, done at most once, and logged."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ..schemas import (
+    Candidate,
+    Hardware,
+    Idea,
+    Judged,
+    KernelgroveError,
+    Library,
+    Paused,
+    Problem,
+    Qualification,
+    Rechecked,
+    Record,
+    Reply,
+    Request,
+    Search,
+    Verdict,
+)
+from .bank import Bank
+from .cluster.crew import Crew
+from .ledger import Ledger
+from .models.replies import why_no_code
+from .seams import Example, Waiting
+from .settings import Settings
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+TRIES = 3
+MOST_RECHECKS = 5
+BROKEN_MACHINE = 25  # Candidates in a row that got no verdict.
+
+
+class Model(Protocol):
+    """A way to reach models. It logs the request before it is sent, and the reply before it is returned."""
+
+    async def answer(self, request: Request) -> Reply: ...
+
+    def halt(self, error: KernelgroveError) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class DriverLab:
+    def __init__(self, run: Path, settings: Settings, ledger: Ledger, crew: Crew, bank: Bank, model: Model) -> None:
+        self._run, self._settings, self._ledger = run, settings, ledger
+        self._crew, self._bank, self._model = crew, bank, model
+        self._asking: dict[str, asyncio.Task[Any]] = {}
+        self._judging: dict[str, asyncio.Task[Any]] = {}
+        self._given_up: set[str] = set()
+        self._unjudged_in_a_row = 0
+
+    async def keep(self, idea: Idea) -> Idea:
+        return await self._ledger.keep(idea)
+
+    async def ask(self, request: Request) -> Reply:
+        if reply := self._ledger.find(Reply, request.id):
+            await self._ledger.flush()
+            return reply
+        logged = self._ledger.find(Request, request.id)
+        return await _once(self._asking, request.id, lambda: self._model.answer(logged or request))
+
+    async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]:
+        candidate = await self._ledger.keep(candidate)
+        return candidate, await _once(self._judging, candidate.id, lambda: self._verdict(candidate))
+
+    async def examples(self, search: Search) -> list[Example]:
+        return self._bank.examples(search, self._settings.examples)
+
+    async def counters(self, candidate: Candidate, request_id: str) -> dict[str, dict[str, float]]:
+        if self._ledger.find(Request, request_id):
+            return {}
+        problem, hardware = self._setting_of(candidate)
+        try:
+            return (await self._crew.on_device(hardware.name, "counters", problem, candidate.code))[0]
+        except KernelgroveError:
+            return {}
+
+    async def qualify(self, problem: Problem) -> tuple[Hardware, Qualification]:
+        """Settles the kind of hardware too: all of a problem's searches in a run stay on one."""
+        if logged := self._ledger.owned(Qualification, problem.id):
+            return self._logged(Hardware, logged[0].hardware), logged[0]
+        hardware = await self._ledger.keep(await self._crew.choose_hardware())
+        for tries_left in reversed(range(TRIES)):
+            try:
+                facts, _ = await self._crew.on_device(hardware.name, "qualify", problem)
+                break
+            except KernelgroveError as error:
+                if isinstance(error, Waiting) or not tries_left:
+                    raise
+        reason = facts.reason and without_paths(facts.reason)
+        return hardware, await self._ledger.keep(facts.model_copy(update={"reason": reason}))
+
+    async def recheck_winners(self, problem: Problem) -> None:
+        """The best of many is a lucky draw, so each precision class's winner is measured again, or else the next."""
+        kernels = sorted(self._ledger.tally.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.speedup)
+        for precision in dict.fromkeys(kernel.precision for kernel in kernels):
+            for kernel in [kernel for kernel in kernels if kernel.precision == precision][:MOST_RECHECKS]:
+                if (await self._recheck(self._logged(Candidate, kernel.id))).status == "verified":
+                    break
+
+    async def close(self, keep_replies: bool) -> None:
+        """Replies that are on their way have been paid for, so only the user's interrupt abandons them."""
+        self._model.halt(Paused("the run is stopping"))
+        tasks = [*self._judging.values(), *self._asking.values()]
+        for task in self._judging.values() if keep_replies else tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._model.close()
+
+    async def _verdict(self, candidate: Candidate) -> Verdict:
+        judged = self._ledger.find(Judged, candidate.id)
+        # A harness error from an earlier command is tried again: the machine may have been mended since.
+        if judged is None or (judged.verdict.status == "harness_error" and candidate.id not in self._given_up):
+            code_id = self._ledger.code_id(candidate)
+            if candidate.code is None:
+                reply = self._ledger.find(Reply, candidate.request_id or "")
+                judged = self._log(candidate, Verdict(status="no_code", detail=why_no_code(reply)))
+            else:
+                judged = self._ledger.verdict_on(code_id) or await _once(
+                    self._judging, code_id, lambda: self._measure(candidate)
+                )
+            if judged.candidate_id != candidate.id:
+                judged = self._log(candidate, judged.verdict.model_copy(update={"seconds": {}}), reused=True)
+            if judged.verdict.status == "harness_error":
+                self._given_up.add(candidate.id)
+        await self._ledger.flush()
+        return judged.verdict
+
+    async def _measure(self, candidate: Candidate) -> Judged:
+        is_new = self._ledger.find(Judged, candidate.id) is None
+        for _ in range(TRIES):
+            verdict, _, queued = await self._build_and_run(candidate, "verify")
+            judged = self._log(candidate, verdict, queued=queued, judges=self._crew.judges)
+            if verdict.status != "harness_error":
+                self._unjudged_in_a_row *= "device" not in queued
+                return judged
+        self._unjudged_in_a_row += is_new
+        if self._unjudged_in_a_row >= BROKEN_MACHINE:
+            raise KernelgroveError(
+                f"{BROKEN_MACHINE} candidates in a row could not be judged, the last because: {verdict.detail}"
+                "\nMend that, then run the same command again"
+            )
+        return judged
+
+    async def _recheck(self, candidate: Candidate) -> Verdict:
+        baseline, logged = self._settings.compile_baseline, self._ledger.find(Rechecked, candidate.id)
+        if logged and logged.verdict.status != "harness_error":
+            lacks_baseline = baseline and not logged.compile_baseline and logged.verdict.status == "verified"
+            if not lacks_baseline:
+                return logged.verdict
+        for _ in range(TRIES):
+            verdict, build, _ = await self._build_and_run(candidate, "recheck", baseline)
+            if verdict.status != "harness_error":
+                break
+        libraries = build.header_free if build and verdict.status == "verified" else {}
+        rechecked = Rechecked(
+            candidate_id=candidate.id,
+            time=time.time(),
+            verdict=verdict,
+            libraries=tuple(self._save(candidate, *library) for library in libraries.items()),
+            compile_baseline=baseline,
+            judges=self._crew.judges,
+        )
+        self._ledger.add(rechecked)
+        await self._ledger.flush()
+        return verdict
+
+    async def _build_and_run(self, candidate: Candidate, method: str, *more: Any) -> tuple[Verdict, Any, dict]:
+        (problem, hardware), code, queued = self._setting_of(candidate), candidate.code or "", {}
+        build, queued["build"] = await self._crew.build(problem, code, hardware, stock=method == "recheck")
+        if build and build.verdict:
+            verdict = build.verdict
+        else:
+            try:
+                verdict, queued["device"] = await self._crew.on_device(
+                    hardware.name, method, problem, code, build, *more
+                )
+            except Waiting:
+                raise
+            except KernelgroveError as error:
+                verdict = Verdict(status="harness_error", detail=str(error))
+        verdict = verdict.model_copy(update={"detail": without_paths(verdict.detail)})
+        return verdict, build, {stage: round(seconds, 3) for stage, seconds in queued.items()}
+
+    def _log(self, candidate: Candidate, verdict: Verdict, **more: Any) -> Judged:
+        judged = Judged(candidate_id=candidate.id, time=time.time(), verdict=verdict, **more)
+        self._ledger.add(judged)
+        return judged
+
+    def _save(self, candidate: Candidate, sources_id: str, library: bytes) -> Library:
+        file = f"libraries/{candidate.id}-{sources_id}.so"
+        try:
+            (self._run / file).parent.mkdir(exist_ok=True)
+            with (partial := self._run / f"{file}.partial").open("wb") as out:
+                out.write(library)
+                out.flush()
+                os.fsync(out.fileno())
+            partial.replace(self._run / file)
+        except OSError as error:
+            raise Paused(f"cannot write {self._run / file}: {error.strerror}. Mend that, then run again") from None
+        return Library(sources_id=sources_id, file=file)
+
+    def _setting_of(self, candidate: Candidate) -> tuple[Problem, Hardware]:
+        search = self._logged(Search, candidate.search_id)
+        return self._logged(Problem, candidate.problem_id), self._logged(Hardware, search.hardware)
+
+    def _logged(self, kind: type[R], key: str) -> R:
+        record = self._ledger.find(kind, key)
+        if record is None:
+            raise KernelgroveError(f"the run's log is damaged: it lacks the {kind.__name__.lower()} {key}")
+        return record
+
+
+def without_paths(text: str) -> str:
+    """Keeps only the last part of each absolute path, and no address: a run folder moves, and is shared."""
+    text = re.sub(r"\bhttps?://[^\s()]+", "[address]", text)
+    return re.sub(r"(?:(?<=-[IL])|(?<![\w./)\]*]))(?:/[\w.+@~-]+)+/(?=[\w.+-])", "", text)
+
+
+async def _once(running: dict[str, asyncio.Task[T]], key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Callers with one key share one task, which outlives them: a replayed search waits for the work in flight."""
+    if key not in running:
+        running[key] = asyncio.create_task(work())
+        running[key].add_done_callback(lambda task: (running.pop(key), task.cancelled() or task.exception()))
+    return await asyncio.shield(running[key])

@@ -1,0 +1,210 @@
+"""What a run is asked to do. A config file holds the same names, and options override it."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, ValidationError, field_validator, model_validator
+
+from ..schemas import Device, Frozen, InputError, Started, VerifySettings
+from .problems import parse_bytes, parse_numbers
+from .tables import read_text
+
+Backend = Literal["cpp", "cuda", "triton"]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Numbers = BeforeValidator(lambda value: parse_numbers(str(value)) if isinstance(value, str | int) else value)
+Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, str) else value)
+
+# These give a run its shape, so a later command may not change them.
+FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", "model", "idea_model")
+# Nothing else is logged, since the rest can hold paths, addresses and keys.
+LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature")
+
+
+class ModelSettings(Frozen):
+    """One model's table in the config: `[models."NAME"]`."""
+
+    input_price: float | None = Field(default=None, ge=0)
+    """For a million prompt tokens."""
+    output_price: float | None = Field(default=None, ge=0)
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    """The name of the variable that holds the key."""
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    extra_body: dict[str, JsonValue] = {}
+
+    def cost(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
+
+
+class Settings(Frozen):
+    """Each field is described in docs/search.md."""
+
+    sources: Annotated[tuple[str | Path, ...], OneOrMore] = ()
+    level: Annotated[tuple[int, ...] | None, Numbers] = None
+    ids: Annotated[tuple[int, ...] | None, Numbers] = None
+    max_bytes: Annotated[int | None, Bytes] = Field(default=None, gt=0)
+
+    searches: int = Field(default=1, ge=1)
+    rounds: int = Field(default=4, ge=0)
+    attempts: int | None = Field(default=None, ge=1)
+    ideas: int = Field(default=3, ge=1)
+    branches: int = Field(default=2, ge=1)
+    beam: int = Field(default=2, ge=1)
+    repairs: int = Field(default=1, ge=0)
+    patience: int = Field(default=3, ge=0)
+    seed: int = 0
+    backend: Backend | None = None
+
+    model: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], OneOrMore] = ()
+    idea_model: str | None = None
+    base_url: str | None = None
+    batch: bool = False
+    models: dict[str, ModelSettings] = {}
+    max_tokens: int | None = Field(default=None, gt=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    reply_tokens: int = Field(default=16384, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
+    concurrency: int = Field(default=32, ge=1)
+    requests_per_minute: float | None = Field(default=None, gt=0)
+    tokens_per_minute: float | None = Field(default=None, gt=0)
+    request_timeout: float = Field(default=1800.0, gt=0)
+
+    bank: Annotated[tuple[Path, ...], OneOrMore] = ()
+    examples: int = Field(default=1, ge=0)
+    suggest: Annotated[tuple[Annotated[str, Field(pattern=r"\S")], ...], OneOrMore] = ()
+    start: Annotated[tuple[str | Path, ...], OneOrMore] = ()
+    prompts: Path | None = None
+    counters: bool = False
+
+    device: Device | None = None
+    precision: Literal["fp32", "reduced", "loose"] = "reduced"
+    mode: Literal["train", "eval"] = "train"
+    timeout: float = Field(default=30.0, gt=0)
+    recheck: bool = True
+    compile_baseline: bool = True
+    address: str | None = None
+    gpus: int | None = Field(default=None, ge=1)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("it must begin with http:// or https://")
+        return url
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("batch", "idea_model", "base_url", "suggest", "counters", "prompts", "bank"):
+            if getattr(self, name) and not self.model:
+                raise ValueError(f"{option(name)} is for a model: name one with --model")
+        if self.backend == "triton" and not self.model:
+            raise ValueError("the built-in rules write no Triton: name a model with --model")
+        for name in self.model_names:
+            if self.max_cost and self.of_model(name).cost(0, 0) is None:
+                raise ValueError(
+                    f'--max-cost needs prices: give input_price and output_price under [models."{name}"] in --config'
+                )
+        return self
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.model, *filter(None, [self.idea_model])]))
+
+    @property
+    def translations(self) -> int:
+        return self.attempts or self.branches
+
+    def of_model(self, name: str) -> ModelSettings:
+        return self.models.get(name) or ModelSettings()
+
+    def on(self, device: Device) -> Self:
+        """With the device and the backend settled."""
+        native: Backend = "cuda" if device == "cuda" else "cpp"
+        if self.backend not in (None, native) and (self.backend, device) != ("triton", "cuda"):
+            raise InputError(f"--backend {self.backend} does not run on --device {device}")
+        return self.model_copy(update={"device": device, "backend": self.backend or native})
+
+    def for_verifier(self) -> VerifySettings:
+        device = self.device or "cpu"
+        return VerifySettings(device=device, precision=self.precision, mode=self.mode, timeout_s=self.timeout)
+
+    def for_log(self) -> dict[str, JsonValue]:
+        return self.model_dump(mode="json", include=set(LOGGED)) | {"attempts": self.translations}
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
+    """The settings in a TOML file, under the overrides that are not None."""
+    written = _read_config(Path(config)) if config is not None else {}
+    given = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        return Settings.model_validate(written | given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place, message = [str(part) for part in first["loc"]], first["msg"].removeprefix("Value error, ")
+        if not place:
+            raise InputError(message) from None
+        if first["type"] == "extra_forbidden":
+            message = "no such setting" + _suggestion(place[-1], nested=len(place) > 1)
+        where = option(place[0]) if place[0] in given else f"{config}: {'.'.join(place)}"
+        raise InputError(f"{where}: {message}") from None
+
+
+def refuse_conflicts(settings: Settings, now: Started, before: Started, answered: Collection[str]) -> None:
+    """`answered` names the models that have replied. One that never has, a misspelt one say, may be replaced."""
+    pairs: dict[str, tuple[Any, Any]] = {
+        name: (getattr(before.verify, name), getattr(now.verify, name)) for name in ("device", "precision", "mode")
+    }
+    if now.command == before.command == "run":
+        pairs |= {name: (before.settings.get(name), now.settings[name]) for name in FIXED}
+        if settings.attempts is None and pairs["branches"][0] != settings.branches:
+            del pairs["attempts"]  # It only follows the branches, which are the setting to name.
+        models, idea_model = pairs["model"][0] or [], pairs["idea_model"][0]
+        if models and not set(models) & set(answered) - set(settings.model):
+            del pairs["model"]
+        if not answered or (idea_model and idea_model not in answered):
+            del pairs["idea_model"]
+    for name, (old, new) in pairs.items():
+        if old != new:
+            raise InputError(
+                f"this run was made with {_shown(name, old)}, and cannot go on with {_shown(name, new)}:"
+                " keep the setting, or choose another --out"
+            )
+
+
+def _shown(name: str, value: Any) -> str:
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    return " ".join(f"{option(name)} {each}" for each in values) or f"no {option(name)}"
+
+
+def _suggestion(key: str, nested: bool) -> str:
+    if "key" in key:
+        return "; keys come from the environment (OPENAI_API_KEY, or the variable that a model's api_key_env names)"
+    if not nested and key in ModelSettings.model_fields:
+        return '; it belongs under [models."NAME"]'
+    if nested and key in Settings.model_fields:
+        return "; it belongs above the first [table]"
+    close = difflib.get_close_matches(key.lower(), (ModelSettings if nested else Settings).model_fields, n=1)
+    return f"; did you mean {close[0]}?" if close else "; see docs/search.md"
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        written = _underscored(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}") from None
+    if isinstance(models := written.get("models"), dict):
+        written["models"] = {name: _underscored(m) if isinstance(m, dict) else m for name, m in models.items()}
+    return written
+
+
+def _underscored(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in table.items()}
