@@ -18,7 +18,7 @@ template <int N>
 struct alignas(4 * N) Pack {
     float at[N];
 };""",
-    "merge_in_shared": """// Gives each of a row's LANES threads, STEP apart in the block, the merge of all their states.
+    "merge_in_shared": """// Gives each of a row's LANES threads, STEP apart, the merge of all their states.
 template <int LANES, int STEP, class State>
 __device__ State merge_in_shared(State state, int lane) {
     __shared__ State states[BLOCK];
@@ -59,7 +59,7 @@ __device__ State merge_by_shuffles(State state) {
 
 
 def source(kernels: Sequence[str], tuning: Tuning) -> str:
-    definitions = shared_definitions("__device__ __forceinline__") | DEFINITIONS
+    definitions = shared_definitions("__device__ inline", "__device__ ") | DEFINITIONS
     code = with_definitions("\n\n".join(kernels), definitions).replace("1.0f / sqrtf(x)", "rsqrtf(x)")
     if tuning.fast:
         code = re.sub(r"\bexpf\(", "__expf(", code).replace("return 1.0f / x;", "return __fdividef(1.0f, x);")

@@ -28,11 +28,13 @@ FUNCTIONS = {
     "silu": ("x", "return x * sigmoid(x);"),
     "hardsigmoid": ("x", "return clamp(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6.0f);"),
     "hardswish": ("x", "return x * hardsigmoid(x);"),
+    "xlogy": ("x y", "const float product = x * logf(y);\nreturn (x == 0.0f) & (y == y) ? 0.0f : product;"),
     "gelu": ("x", "return 0.5f * x * (1.0f + erff(x * 0.70710678f));"),
     "gelu_tanh": ("x", "return x * sigmoid(1.59576912f * (x + 0.044715f * cube(x)));"),
     "softplus": (
         "x beta threshold",
-        "const float soft = log1pf(expf(minimum(x * beta, threshold))) / beta;\nreturn x * beta > threshold ? x : soft;",
+        "const float soft = log1pf(expf(minimum(x * beta, threshold))) / beta;\n"
+        "return x * beta > threshold ? x : soft;",
     ),
     "mish": (
         "x",
@@ -41,7 +43,8 @@ FUNCTIONS = {
     ),
 }
 
-# A state has no constructor, so that it can live in shared memory and travel through shuffles.
+# `@` stands for a method's qualifier. A state has no constructor,
+# so that it can live in shared memory and travel through shuffles.
 STATES = {
     "Sum": """struct Sum {
     double total;
@@ -117,13 +120,12 @@ REDUCERS = {
 MAX_STATE_BYTES = 16
 
 
-def shared_definitions(qualifier: str) -> dict[str, str]:
+def shared_definitions(qualifier: str, member: str = "") -> dict[str, str]:
     definitions = {}
     for name, (parameters, body) in FUNCTIONS.items():
         head = f"{qualifier} float {name}({', '.join(f'float {each}' for each in parameters.split())})"
         lines = "".join(f"    {line}\n" for line in body.splitlines())
         definitions[name] = f"{head} {{\n{lines}}}" if "\n" in body else f"{head} {{ {body} }}"
-    member = "" if qualifier == "static inline" else f"{qualifier} "
     return definitions | {name: text.replace("@", member) for name, text in STATES.items()}
 
 

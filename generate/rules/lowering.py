@@ -1,6 +1,7 @@
-"""ATen operators in terms of lazy values. Each function takes the operator's arguments by name, and `out`, its shape."""
+"""ATen operators in terms of lazy values. Each gets the arguments by name, with `op`, and the shape `out`."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace as Args
 from typing import Any
@@ -10,8 +11,10 @@ from .layout import dense, dense_strides, simplest
 from .values import Operand, Value, apply, separated
 
 LOWERINGS: dict[str, Callable[[Args], Any]] = {}
-DECOMPOSED = frozenset(
-    ["absolute", "clip", "cosine_similarity", "divide", "glu", "greater", "huber_loss", "kl_div", "l1_loss", "less", "mse_loss", "multiply", "negative", "pairwise_distance", "prelu", "_prelu_kernel", "relu6", "selu", "smooth_l1_loss", "square", "subtract", "true_divide", "triplet_margin_loss", "addcmul", "addcdiv", "celu", "hardshrink", "softshrink", "threshold"]
+DECOMPOSED = re.compile(
+    "absolute|addcdiv|addcmul|celu|clip|cosine_similarity|divide|glu|greater|hardshrink|huber_loss|kl_div|l1_loss|less|"
+    "mse_loss|multiply|negative|pairwise_distance|prelu|_prelu_kernel|relu6|selu|smooth_l1_loss|softshrink|square|"
+    "subtract|threshold|triplet_margin_loss|true_divide"
 )
 """PyTorch's own definitions of these need only the operators below."""
 
@@ -31,12 +34,13 @@ def _require(condition: object) -> None:
 
 lowers("relu sigmoid silu mish hardswish hardsigmoid log_sigmoid sign neg reciprocal")(lambda a: apply(a.op, a.self))
 lowers("exp expm1 log log1p sqrt tanh erf sin cos floor ceil")(lambda a: apply(f"{a.op}f", a.self))
-lowers("maximum minimum eq ne lt le gt ge")(lambda a: apply(a.op, a.self, a.other))
+lowers("maximum minimum xlogy eq ne lt le gt ge")(lambda a: apply(a.op, a.self, a.other))
 lowers("rsqrt")(lambda a: apply("inverse_root", a.self))
 lowers("abs")(lambda a: apply("fabsf", a.self))
 lowers("add")(lambda a: apply("add", a.self, a.other * a.alpha))
 lowers("sub")(lambda a: apply("sub", a.self, a.other * a.alpha))
 lowers("rsub")(lambda a: apply("sub", a.other, a.self * a.alpha))
+lowers("broadcast_tensors")(lambda a: [each.expand(a.out) for each in a.tensors])
 lowers("mul")(lambda a: a.self * a.other)
 lowers("where")(lambda a: apply("where", a.condition, a.self, a.other))
 lowers("masked_fill")(lambda a: apply("where", a.mask, a.value, a.self))

@@ -1,6 +1,7 @@
-"""Watch a model's ATen calls. Each becomes a lazy value where a lowering exists, and a line of PyTorch where none does."""
+"""Watch a model's ATen calls. Each becomes a lazy value if it has a lowering, and else a line of PyTorch."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -18,7 +19,7 @@ from .values import Graph, Value
 
 MAX_OPERATORS = 5000
 CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
-VIEWS = set(["chunk", "expand", "flatten", "narrow", "permute", "reshape", "select", "squeeze", "t", "transpose", "unbind", "unflatten", "unsqueeze"])
+METHODS = re.compile("chunk|expand|(un)?flatten|narrow|permute|reshape|select|(un)?squeeze|t|transpose|unbind")
 SPELLINGS = {
     **{name: f"torch.{name}" for name in (*CONVOLUTIONS, "matmul", "mm", "bmm", "cat", "stack", "einsum", "dropout")},
     **{name: f"torch.nn.functional.{name}" for name in ("linear", "scaled_dot_product_attention")},
@@ -65,16 +66,14 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        if name in DECOMPOSED:
+        if DECOMPOSED.fullmatch(name):
             with self:
                 result = decomposition_table.get(func, func.decompose)(*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        if name in ("item", "_local_scalar_dense", "is_nonzero") and self.value(args[0]).buffer:
-            raise Unsupported("it reads a tensor's value into Python")
         result = func(*args, **kwargs)
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
-        if not tensors:
+        if not tensors or name == "detach_":
             return result
         self.operators.append(name)
         if len(self.operators) > MAX_OPERATORS:
@@ -109,6 +108,9 @@ class Recorder(TorchDispatchMode):
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if name in ("lift_fresh", "lift_fresh_copy"):
             return [self._literal(args[0])]
+        if name == "scalar_tensor" and result.dtype == torch.float32:
+            (stored,) = self._call(func, name, args, kwargs, result)
+            return [Value(self.graph, (), float(args[0]), via_torch=stored.write_out)]
         given = {spec.name: spec.default_value for spec in func._schema.arguments}
         given |= dict(zip(given, args, strict=False)) | kwargs
         a = SimpleNamespace(**tree_map_only(torch.Tensor, self.value, given), op=name, out=tuple(tensors[0].shape))
@@ -149,7 +151,7 @@ class Recorder(TorchDispatchMode):
         if id(tensor) in self._values:
             return self.value(tensor)
         with torch.utils._python_dispatch._disable_current_modes():
-            content = tensor.tolist()
+            content: Any = tensor.tolist()
         text = f"torch.tensor({self.spell(content, [])}, dtype={tensor.dtype}, device={self._device_source})"
         (stored,) = self.graph.add(Call(text, (), (self.graph.buffer("constant", tensor.shape, dtype_name(tensor)),)))
         if tensor.dim() == 0 and stored.dtype in C_TYPES:
@@ -181,7 +183,7 @@ class Recorder(TorchDispatchMode):
             name = "reshape"  # our results need not have the strides that the reference's had
         if name == "numpy_T":
             text = f"{words[0]}.T"
-        elif name in VIEWS:
+        elif METHODS.fullmatch(name):
             text = f"{words[0]}.{name}({', '.join(words[1:])})"
         else:
             text = f"{SPELLINGS.get(name, f'torch.ops.{func}')}({', '.join(words)})"

@@ -80,7 +80,8 @@ class Kernel:
 
 def schedule(plan: Plan, tuning: Tuning, splits: Callable[[Reduce, Tuning], int]) -> list[Kernel | Call]:
     items: list[Kernel | Call] = []
-    for step in (part for step in plan.steps for part in ([step] if tuning.one_pass else _in_two_passes(step))):
+    steps = plan.steps if tuning.one_pass else [part for whole in plan.steps for part in _in_two_passes(whole)]
+    for step in steps:
         last = items[-1] if items else None
         if isinstance(step, Call):
             items.append(step)

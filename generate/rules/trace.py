@@ -13,7 +13,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ...schemas import Device
@@ -39,6 +39,8 @@ def trace(code: str, device: Device, training: bool) -> Plan:
             return _trace(problem, code, device, training)
     except Unsupported as error:
         return Plan(device, nothing=str(error))
+    except (DataDependentOutputException, DynamicOutputShapeException):
+        return Plan(device, nothing="it reads a tensor's values to decide what to do, or how large a result is")
     except (Exception, SystemExit) as error:
         return Plan(device, nothing=f"it cannot be traced ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
 
@@ -75,13 +77,14 @@ def _trace(problem: types.ModuleType, code: str, device: Device, training: bool)
     if all(isinstance(step, Call) for step in steps):
         raise Unsupported(NO_WORK)
 
-    fixed = {f"{source}.shape": str(tuple(tensor.shape)) for source, tensor in tensors.items()}
-    fixed |= {f"{source}.dtype": str(tensor.dtype) for source, tensor in tensors.items()}
+    fixed = {
+        f"[{name}.shape, {name}.dtype, {name}.device.type]": f'[{tuple(tensor.shape)}, {tensor.dtype}, "{device}"]'
+        for name, tensor in tensors.items()
+    }
     fixed |= {source: recorder.spell(leaf, []) for source, leaf in others.items()}
     if any(re.search("dropout|batch_norm|instance_norm", name) for name in recorder.operators):
         fixed["self.training"] = str(training)
     opening = [f"def forward(self, {', '.join(names)}):", *(f"    expect({k}, {v})" for k, v in fixed.items())]
-    opening.append(f'    expect({device_source}.type, "{device}")')
     bound = inspect.signature(problem.Model).bind(*settings)
     bound.apply_defaults()
     imports, definitions = constructor_of(code, bound.arguments)

@@ -29,7 +29,7 @@ def load(code, folder):
         return str(library)
 
     code = code.replace("from torch.utils.cpp_extension import load_inline\n", "")
-    code = code.replace("torch.cuda.current_stream().cuda_stream", "0").replace('.type, "cuda")', '.type, "cpu")')
+    code = code.replace("torch.cuda.current_stream().cuda_stream", "0").replace(', "cuda"])', ', "cpu"])')
     module = types.ModuleType("candidate")
     module.load_inline = load_inline
     exec(code, module.__dict__)
