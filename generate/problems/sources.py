@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from ...schemas import InputError
 from ..tables import TABLE_SUFFIXES, Row, read_rows, read_text
@@ -95,7 +96,11 @@ def _hub(dataset_id: str, warn: Warn) -> Iterator[Found]:
 
     origin = "KernelBench" if dataset_id.lower() == "scalingintelligence/kernelbench" else dataset_id
     try:
-        splits = datasets.load_dataset(dataset_id)
+        # Ask no host but the Hub itself: neither its dataset viewer nor its download counter, which mirrors lack.
+        with mock.patch.multiple(
+            datasets.config, create=True, USE_PARQUET_EXPORT=False, HF_UPDATE_DOWNLOAD_COUNTS=False
+        ):
+            splits = datasets.load_dataset(dataset_id)
     except Exception as error:  # datasets passes on whatever its HTTP client and its readers raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{dataset_id} is no file or folder here, and the Hub did not serve it: {cause}") from None

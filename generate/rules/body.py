@@ -62,6 +62,7 @@ class Scope:
     width: int = 1
     j_along: bool = True
     """Whether `j` moves along the row, or over rows."""
+    padded: bool = False
     known: dict[Expr, str] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -84,7 +85,8 @@ class Scope:
         if load.buffer in self.results:
             text = f"row_{load.buffer.name}" + "[j]" * (self.width > 1 and not self.j_along)
         else:
-            text = f"{load.buffer.name}[{self.offset(load)}]"
+            offset = self.offset(load)
+            text = f"{load.buffer.name}[{f'inside ? {offset} : 0' if self.padded else offset}]"
         return text if load.buffer.dtype == "float32" else f"float({text})"
 
     def hoist(self, exprs: Sequence[Expr], varies: Callable[[Load], object]) -> list[str]:
@@ -135,12 +137,21 @@ class Scope:
         return lines, [spell(expr) for expr in exprs]
 
     def accumulate(self, reductions: Sequence[Reduce], subscript: str = "") -> list[str]:
+        if reductions[0].guards:
+            return self._accumulate_padded(reductions[0], subscript)
         lines, values = self.compute([reduce.expr for reduce in reductions])
         position = "r + j" if self.width > 1 and self.j_along else "r"
         for reduce, value in zip(reductions, values, strict=True):
             lines.append(f"{state_of(reduce)[1]}{subscript}.add({value}{f', {position}' * (reduce.kind == 'argmax')});")
-        inside = [f"unsigned({self.offset(coordinate)}) < {limit}" for coordinate, limit in reductions[0].guards]
-        return block(f"if ({' && '.join(inside)})", lines) if inside else lines
+        return lines
+
+    def _accumulate_padded(self, reduce: Reduce, subscript: str) -> list[str]:
+        """Padding reads element 0 and discards it, since a branch would make each load wait for the one before."""
+        inside = " & ".join(f"(unsigned({self.offset(coordinate)}) < {limit})" for coordinate, limit in reduce.guards)
+        lines, (value,) = replace(self, padded=True).compute([reduce.expr], name_all=True)
+        padding = "-INFINITY" if reduce.kind == "max" else "0.0f"
+        add = f"{state_of(reduce)[1]}{subscript}.add(inside ? {value} : {padding});"
+        return [f"const bool inside = {inside};", *lines, add]
 
     def store(self, store: Store, target: str | None = None) -> list[str]:
         assert store.place.buffer

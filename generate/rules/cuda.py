@@ -129,7 +129,7 @@ def _reduction(kernel: Kernel, tuning: Tuning, index: str) -> tuple[str, list[st
         lines.append(f"const {index} begin = ({index})blockIdx.y * {piece};")
         lines.append(f"const {index} end = begin + {piece} < {end} ? begin + {piece} : {end};")
         begin, end = f"begin + {begin}", "end"
-    unroll = "#pragma unroll" if first.window and kernel.length <= 64 else f"#pragma unroll {tuning.unroll}"
+    unroll = "#pragma unroll" if first.window and kernel.length <= 128 else f"#pragma unroll {tuning.unroll}"
     head = f"for ({index} r = {begin}; r < {end}; r += {lanes * width})"
 
     scope = Scope(kernel.results)
