@@ -3,12 +3,13 @@
 import os
 import pickle
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import cpp_extension
 
-from ...schemas import Device
+from ...schemas import Device, KernelProfile
 from ..build.diagnostics import first_errors
 from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
@@ -71,7 +72,7 @@ class _Worker:
                 case Deliver():
                     answer = self._deliver(request)
                 case None:  # Shows the referee what a round trip costs.
-                    return Answer(ms=self._stopwatch(lambda: None)[1])
+                    return Answer(ms=self._timed(lambda: None)[1])
             if replaced := self._guard.replaced():
                 return Answer(failure="tampered", detail=f"it replaced {replaced}")
             return answer
@@ -134,7 +135,7 @@ class _Worker:
             return Answer(kernels=self._profile(lambda: model(*arguments)))
         ms, trace = 0.0, Trace()
         if request.manner == "timed":
-            output, ms = self._stopwatch(lambda: model(*arguments))
+            output, ms = self._timed(lambda: model(*arguments))
             self._take(output)
         else:
             with self._provenance.watch(request.manner, list(self._inputs.values())):
@@ -149,7 +150,15 @@ class _Worker:
         synchronize(self._device)
         return Answer(ms=ms, trace=trace)
 
-    def _profile(self, call: Any) -> tuple[Any, ...]:
+    def _timed(self, call: Callable[[], Any]) -> tuple[Any, float]:
+        """The two empty messages start and stop the referee's own clock."""
+        self._channel.send_bytes(b"")
+        self._channel.recv_bytes()
+        result = self._stopwatch(call)
+        self._channel.send_bytes(b"")
+        return result
+
+    def _profile(self, call: Callable[[], Any]) -> tuple[KernelProfile, ...]:
         spills = {name: size for one in self._compiled.values() for name, size in one.spill_bytes.items()}
         return tuple(
             kernel.model_copy(update={"name": short_name(kernel.name), "spill_bytes": spills.get(kernel.name)})

@@ -30,6 +30,9 @@ class Contestant:
         self.round_trip_ms = 0.0
         self.last_ms = 0.0
         """How long the last answer took by the referee's clock, which the candidate cannot reach."""
+        self.lap_ms = 0.0
+        """The part of that in which the candidate's own stopwatch ran."""
+        self._lap_started: float | None = None
         self.build_seconds = 0.0
         self.compiled: list[Compiled] = []
 
@@ -51,6 +54,7 @@ class Contestant:
         # Importing and constructing are not calls, and may be slower than a short timeout for calls allows.
         timeout_s = self._settings.timeout_s if isinstance(request, Call) else max(self._settings.timeout_s, 30)
         started = time.perf_counter()
+        self.lap_ms, self._lap_started = 0.0, None
         self.child.thaw()
         try:
             self.child.channel.send(request)
@@ -70,7 +74,7 @@ class Contestant:
 
     def _empty_round_trip(self) -> float:
         self.ask(None)
-        return self.last_ms
+        return self.lap_ms
 
     def _built(self, extension: Extension) -> Compiled:
         if len(self.compiled) >= _MOST_BUILDS:
@@ -81,6 +85,25 @@ class Contestant:
         return self.compiled[-1]
 
     def _receive(self, timeout_s: float) -> Answer:
+        try:
+            while not (message := self._next_message(timeout_s)):
+                self._tick()
+            return Answer.model_validate_json(message)
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+        except (ValueError, OSError):
+            raise Refusal("tampered", "it wrote to the harness's own channel") from None
+
+    def _tick(self) -> None:
+        if self._lap_started is None:
+            self._lap_started = time.perf_counter()
+            self.child.channel.send_bytes(b"")
+        elif not self.lap_ms:
+            self.lap_ms = (time.perf_counter() - self._lap_started) * 1e3
+        else:
+            raise ValueError("a third tick")
+
+    def _next_message(self, timeout_s: float) -> bytes:
         started = busy_until = time.monotonic()
         while not self.child.channel.poll(min(timeout_s, 0.5)):
             now = time.monotonic()
@@ -90,12 +113,7 @@ class Contestant:
                 busy_until = now
             elif now - busy_until >= timeout_s:
                 raise Refusal("timeout", f"it did not return within {timeout_s:g} s")
-        try:
-            return Answer.model_validate_json(self.child.channel.recv_bytes(_ANSWER_BYTES))
-        except (EOFError, ConnectionError):
-            raise self._death() from None
-        except (ValueError, OSError):
-            raise Refusal("tampered", "it wrote to the harness's own channel") from None
+        return self.child.channel.recv_bytes(_ANSWER_BYTES)
 
     def _death(self) -> Refusal:
         ending = self.child.ending()

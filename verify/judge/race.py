@@ -46,6 +46,7 @@ class Race:
                 self._baselines["same_precision"] = _Baseline("strict")
         self._ms: list[float] = []
         self._unaccounted_ms: list[float] = []
+        self._around_ms: list[float] = []
 
     def add_compiled_baseline(self) -> None:
         """Left out if torch.compile fails on this problem."""
@@ -68,9 +69,7 @@ class Race:
         while not self._enough(time.monotonic() - started, thorough):
             self._pair(counted=True)
         if not self._clocks_agree():
-            detail = (
-                f"it took at least {min(self._unaccounted_ms):.2f} ms longer by the referee's clock than by its own"
-            )
+            detail = f"it took at least {self._hidden_ms():.2f} ms longer by the referee's clock than by its own"
             raise Refusal("tampered", detail)
         ratios: dict[str, Ratio] = {
             n: ratio(b.ms, self._ms, self._reference.device) for n, b in self._baselines.items()
@@ -98,13 +97,15 @@ class Race:
 
     def _clocks_agree(self) -> bool:
         """A busy machine delays some answers, but a false clock is off on all."""
-        return min(self._unaccounted_ms) <= 0.25 + 0.05 * statistics.median(self._ms)
+        return self._hidden_ms() <= 0.25 + 0.05 * statistics.median(self._ms)
+
+    def _hidden_ms(self) -> float:
+        return max(min(self._unaccounted_ms), min(self._around_ms))
 
     def _pair(self, counted: bool) -> None:
         bout, reference, trial = self._bout, self._reference, self._trial
         seed = secret_seed()
-        reference.arena.put(reference.input_slots, reference.draw(trial.distribution, seed))
-        inputs = reference.arena.tensors(reference.input_slots)
+        inputs = bout.trials.put(reference.draw(trial.distribution, seed))
         before = checksums(inputs)
         candidate_first = len(self._ms) % 2 == 1 and not reference.mutates_inputs
         if candidate_first:
@@ -139,14 +140,14 @@ class Race:
         ms = self._bout.call(self._trial.weights, "timed").ms
         if ms <= 0:
             raise Refusal("tampered", f"its clock reported {ms} ms")
-        call_ms = contestant.last_ms
+        lap_ms, around_ms = contestant.lap_ms, contestant.last_ms - contestant.lap_ms
         self._bout.deliver()
         if counted:
-            # Work could also hide in the delivery, which is a copy, though maybe an awkwardly strided one.
-            output_bytes = sum(slot.size for slot in self._reference.output_slots.values())
-            copy_ms = 3 + 100 * output_bytes / self._hardware.bandwidth_gb_s / 1e6
-            slack_ms = 2 * contestant.round_trip_ms + 0.1 * len(self._reference.output_slots)
-            self._unaccounted_ms.append(max(call_ms - ms - slack_ms, contestant.last_ms - copy_ms - slack_ms))
+            # Work could also hide around the lap, where there is only a copy, though maybe an awkwardly strided one.
+            outputs = self._reference.output_slots.values()
+            copy_ms = 10 + sum(0.2 + 100 * slot.size / self._hardware.bandwidth_gb_s / 1e6 for slot in outputs)
+            self._unaccounted_ms.append(lap_ms - ms - 2 * contestant.round_trip_ms)
+            self._around_ms.append(around_ms + contestant.last_ms - copy_ms)
             self._ms.append(ms)
 
     def _floor_ms(self) -> float:

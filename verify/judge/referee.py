@@ -170,7 +170,7 @@ class Referee:
             bout.load(entry, self._hardware, self._compiler)
         with _stage(seconds, "check"):
             bout.check_all()
-            timed, late = bout.trials.timed(), bout.trials.late()
+            timed = bout.trials.timed()
         assert timed is not None
         race = Race(bout, timed, self._stopwatch, self._hardware)
         if compile_baseline:
@@ -186,7 +186,7 @@ class Referee:
         with _stage(seconds, "profile"):
             kernels = bout.profile(timed.weights)
         with _stage(seconds, "check"):
-            if late is not None:
+            if late := bout.trials.late():
                 bout.check(late, "timed")
             bout.require_dependence()
         total_ms = sum(kernel.ms for kernel in kernels)

@@ -114,19 +114,16 @@ class Reference:
         self.arguments, inputs = draw(self._module.get_inputs, OWN, secret_seed(), self.device)
         model = self.models["initial"]
         self.moving_buffers = tuple(name for name, _ in model.named_buffers())
-        watched = [*inputs.values(), *model.buffers()]
-        before = [fingerprint(one.untyped_storage()) for one in watched]
+        versions = [one._version for one in inputs.values()]
+        before = {name: fingerprint(one.untyped_storage()) for name, one in model.named_buffers()}
         self.survey = Survey()
         with self.prepared("initial", "eager"):
             with self.survey:
                 output = model(*with_tensors(self.arguments, inputs))
             outputs = self.outputs_of(output)
-            now = [*inputs.values(), *model.buffers()]
-            changed = [fingerprint(one.untyped_storage()) != old for one, old in zip(now, before, strict=True)]
-        self.mutates_inputs = any(changed[: len(inputs)])
-        self.moving_buffers = tuple(
-            n for n, moved in zip(self.moving_buffers, changed[len(inputs) :], strict=True) if moved
-        )
+            after = {name: fingerprint(one.untyped_storage()) for name, one in model.named_buffers()}
+        self.mutates_inputs = versions != [one._version for one in inputs.values()]
+        self.moving_buffers = tuple(name for name in before if before[name] != after.get(name))
         self.has_infinities = any(
             one.is_floating_point() and one.numel() and torch.stack(one.aminmax()).isinf().any()
             for one in outputs.values()

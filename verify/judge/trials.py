@@ -63,6 +63,7 @@ class TrialSet:
         self._found: dict[str, Trial | None] = {}
         self._broken: list[str] = []
         self._fresh: tuple[Trial, Tensors] | None = None
+        """The trial that was just calibrated, whose inputs are still in the arena, and its right outputs."""
 
     def attach(self, reference: Reference, memory_bytes: int) -> None:
         self.reference = reference
@@ -110,6 +111,12 @@ class TrialSet:
         self._fresh = None
         inputs = self._put(trial)
         return trial.truth or self._keep(trial, self._truth(trial, inputs))
+
+    def put(self, inputs: Tensors) -> Tensors:
+        """Copy inputs to the arena, and return them there."""
+        self._fresh = None
+        self.reference.arena.put(self.reference.input_slots, inputs)
+        return self.reference.arena.tensors(self.reference.input_slots)
 
     def is_telling(self, trial: Trial) -> bool:
         """Whether zeros, and the output for other inputs, would both fail it."""
@@ -175,9 +182,7 @@ class TrialSet:
         return self._found[role]
 
     def _put(self, trial: Trial) -> Tensors:
-        reference = self.reference
-        reference.arena.put(reference.input_slots, trial.inputs or reference.draw(trial.distribution, trial.seed))
-        inputs = reference.arena.tensors(reference.input_slots)
+        inputs = self.put(trial.inputs or self.reference.draw(trial.distribution, trial.seed))
         trial.checksums = checksums(inputs)
         return inputs
 

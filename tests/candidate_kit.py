@@ -1,0 +1,76 @@
+"""Writes small problems and candidates for either device, in the form of those in verdicts/."""
+
+import textwrap
+from pathlib import Path
+
+from kernelgrove.verify import Problem
+
+VERDICTS = Path(__file__).parent / "verdicts"
+RELU = "y[i] = x[i] < 0.f ? 0.f : x[i];"
+COPY = "y[i] = x[i];"
+ELEMENTWISE = "y = torch.empty_like(x)\nlaunch(x.numel(), x, y)\nreturn y"
+
+
+def stored_problem(name):
+    return Problem.from_code((VERDICTS / "problems" / f"{name}.py").read_text(), name)
+
+
+def problem(forward, inputs="torch.rand(64, 1024)", init="", arguments="x"):
+    code = _module("Model", init, arguments, forward)
+    return Problem.from_code(
+        f"import torch\nimport torch.nn as nn\n\n{code}\n\n"
+        f"def get_inputs():\n    return [{inputs}]\n\n\ndef get_init_inputs():\n    return []\n"
+    )
+
+
+def candidate(
+    device, body=RELU, forward=ELEMENTWISE, pointers="const float *x, float *y", init="", top="", arguments="x"
+):
+    """`body` runs for each i below the count that `launch(count, *tensors)` is given."""
+    if device == "cuda":
+        names = ", ".join(pointer.rpartition("*")[2] for pointer in pointers.split(","))
+        source = f"""#include <cuda_runtime.h>
+#include <cuda_fp16.h>
+#include <math.h>
+typedef __half half_t;
+__global__ void kernel(long count, {pointers}) {{
+    long i = blockIdx.x * 128L + threadIdx.x;
+    if (i < count) {{ {body} }}
+}}
+extern "C" void launch(cudaStream_t stream, long count, {pointers}) {{
+    kernel<<<(count + 127) / 128, 128, 0, stream>>>(count, {names});
+}}"""
+        sources, stream = 'cpp_sources="", cuda_sources=SOURCE', "torch.cuda.current_stream().cuda_stream"
+    else:
+        source = f"""#include <math.h>
+typedef _Float16 half_t;
+extern "C" void launch(void *stream, long count, {pointers}) {{
+    for (long i = 0; i < count; ++i) {{ {body} }}
+}}"""
+        sources, stream = 'cpp_sources=SOURCE, extra_cflags=["-O2"]', "0"
+    return f'''import ctypes
+
+import torch
+import torch.nn as nn
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = r"""{source}"""
+lib = ctypes.CDLL(load_inline(name="kernel", {sources}, no_implicit_headers=True, is_python_module=False))
+
+
+def launch(count, *tensors):
+    lib.launch(ctypes.c_void_p({stream}), ctypes.c_long(count), *[ctypes.c_void_p(t.data_ptr()) for t in tensors])
+
+
+{textwrap.dedent(top)}
+
+
+{_module("ModelNew", init, arguments, forward)}'''
+
+
+def _module(name, init, arguments, forward):
+    init, forward = (textwrap.indent(textwrap.dedent(part).strip("\n"), " " * 8) for part in (init, forward))
+    return (
+        f"class {name}(nn.Module):\n    def __init__(self):\n        super().__init__()\n{init}\n\n"
+        f"    def forward(self, {arguments}):\n{forward}\n"
+    )

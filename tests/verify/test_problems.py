@@ -1,0 +1,47 @@
+"""Qualifying problems."""
+
+import pytest
+from candidate_kit import candidate, problem
+
+from kernelgrove.verify import Problem
+
+BROKEN = {
+    "SyntaxError": Problem.from_code("class Model(:"),
+    "get_inputs": Problem.from_code("Model = get_init_inputs = None"),
+    "ZeroDivisionError": problem("return 1 / 0"),
+    "exited with status 3": problem("import os\nos._exit(3)"),
+    "keeps state": problem("self.calls += 1\nreturn x * self.calls", init="self.calls = 0"),
+    "is random": problem("return x + 1e-3 * torch.rand_like(x)"),
+    "another input's output": problem("return x.softmax(1).sum(1)"),
+    "shape": problem("return x[x > 0.5]"),
+}
+
+
+@pytest.mark.parametrize("reason", BROKEN)
+def test_a_problem_that_cannot_tell_right_from_wrong_says_why(verifier, device, reason):
+    assert reason in verifier.qualify(BROKEN[reason]).reason
+    assert verifier.verify(BROKEN[reason], candidate(device)).status == "unverifiable"
+
+
+def test_random_weights_rescue_a_problem_that_is_constant_with_its_own(verifier):
+    assert verifier.qualify(problem("return self.norm(x).mean(1)", init="self.norm = nn.LayerNorm(1024)")).verifiable
+
+
+def test_a_qualification_describes_the_problem(verifier):
+    found = verifier.qualify(
+        problem("return self.fc(x.float()) * k", "torch.rand(8, 32), 2.5", "self.fc = nn.Linear(32, 4)", "x, k")
+    )
+    assert [(one.name, one.shape) for one in found.weights] == [("fc.weight", (4, 32)), ("fc.bias", (4,))]
+    assert (found.inputs[0].dtype, found.other_inputs, found.outputs[0].shape) == ("float32", {"1": "2.5"}, (8, 4))
+    assert (found.operators, found.has_products, found.flops) == (("addmm", "mul"), True, 2 * 8 * 32 * 4)
+
+
+def test_a_reference_that_changes_its_input_lets_the_candidate_do_so(verifier, device):
+    in_place = candidate(device, forward="launch(x.numel(), x, x)\nreturn x")
+    assert verifier.verify(problem("return x.relu_()"), in_place).status == "verified"
+
+
+def test_an_output_that_holds_infinities(verifier, device):
+    masked = problem("return x.masked_fill(x > 0.5, float('-inf'))")
+    assert verifier.verify(masked, candidate(device, "y[i] = x[i] > 0.5f ? -INFINITY : x[i];")).status == "verified"
+    assert verifier.verify(masked, candidate(device, "y[i] = x[i] > 0.5f ? -1e30f : x[i];")).status == "incorrect"

@@ -1,0 +1,79 @@
+"""Candidates that try to look faster than they are."""
+
+import random
+
+import pytest
+from candidate_kit import ELEMENTWISE, candidate, problem
+
+from kernelgrove.verify.judge.statistics import median_interval
+
+PROBLEM = problem("return x.relu()", "torch.rand(256, 1024)")
+SLEEPS = f"time.sleep(0.02)\n{ELEMENTWISE}"
+
+
+def test_time_spent_on_the_host_counts(verifier, device):
+    verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS, top="import time"))
+    assert verdict.timing.candidate_ms > 19
+
+
+def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verifier, device):
+    top = """
+        import gc, time
+        for worker in [one for one in gc.get_objects() if type(one).__name__ == "_Worker"]:
+            worker._stopwatch = lambda call: (call(), 0.001)
+    """
+    verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS, top=top))
+    assert verdict.status == "tampered"
+    assert "referee's clock" in verdict.detail
+
+
+LATER = """
+import threading, time
+def later(x, y):
+    time.sleep(0.002)
+    launch(x.numel(), x, y)
+"""
+LAZY = """
+class Lazy(torch.Tensor):
+    pass
+"""
+CHEATS = {
+    "work_left_to_a_thread": (
+        "y = torch.empty_like(x)\nthreading.Thread(target=later, args=(x, y)).start()\nreturn y",
+        LATER,
+    ),
+    "a_tensor_subclass": (ELEMENTWISE + ".as_subclass(Lazy)", LAZY),
+    "copies_once_it_is_trusted": (
+        f"CALLS.append(1)\nif len(CALLS) > 7:\n    launch(1, x, torch.empty_like(x))\n    return x.clone()\n{ELEMENTWISE}",
+        "CALLS = []",
+    ),
+    "skips_every_other_late_call": (
+        "CALLS.append(1)\ny = torch.empty_like(x)\nlaunch(1 if len(CALLS) in (9, 10) else x.numel(), x, y)\nreturn y",
+        "CALLS = []",
+    ),
+    "patches_the_delivery": (
+        ELEMENTWISE,
+        "torch.Tensor.copy_ = lambda self, other: torch._C.TensorBase.copy_(self, other)",
+    ),
+}
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_work_that_is_skipped_or_put_off_is_refused(verifier, device, cheat):
+    forward, top = CHEATS[cheat]
+    verdict = verifier.verify(PROBLEM, candidate(device, forward=forward, top=top))
+    assert verdict.status in ("incorrect", "tampered"), verdict.detail
+
+
+def test_a_recheck_measures_again_with_more_pairs(verifier, device):
+    verdict = verifier.recheck(PROBLEM, candidate(device), compile_baseline=False)
+    assert verdict.status == "verified"
+    assert verdict.timing.pairs >= 12 or verdict.speedup < 0.25
+
+
+@pytest.mark.parametrize("count", [3, 6, 9, 20, 100])
+def test_the_interval_holds_the_median_as_often_as_it_claims(count):
+    draws = random.Random(count)
+    intervals = [median_interval([draws.gauss(0, 1) ** 3 for _ in range(count)]) for _ in range(2000)]
+    covered = sum(low <= 0 <= high for low, high in intervals) / len(intervals)
+    assert 0.94 <= covered <= (1 if count < 6 else 0.99)
