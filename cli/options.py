@@ -18,6 +18,6 @@ CompileBaseline = Annotated[
     typer.Option("--compile-baseline/--no-compile-baseline", help="Time torch.compile beside winners. Default: yes."),
 ]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto. Default: a private one.")]
-Gpus = Annotated[int | None, typer.Option(help="Use at most this many GPUs.")]
+Gpus = Annotated[int | None, typer.Option(help="How many GPUs to use. Default: all that the cluster has or can start.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings by these names. Options override it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]

@@ -3,9 +3,9 @@
 import contextlib
 import sys
 import textwrap
-import time
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 
 import typer
 from tqdm import tqdm
@@ -27,14 +27,14 @@ class Terminal(Listener):
         self._settings = settings
         self._bar: tqdm | None = None
         self._began: tuple[float, float] | None = None
-        self._printed = time.monotonic()
+        self._printed = monotonic()
         self._candidates_before: int | None = None
 
     def say(self, message: str) -> None:
         tqdm.write(printable(message), file=sys.stderr)
 
     def progress(self, progress: Progress) -> None:
-        line, now = self._line(progress), time.monotonic()
+        line, now = self._line(progress), monotonic()
         if sys.stderr.isatty():
             if self._bar is None:
                 self._bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:12}| {desc}", dynamic_ncols=True)
@@ -64,18 +64,19 @@ class Terminal(Listener):
         if self._candidates_before is None:
             self._candidates_before = progress.candidates
         if self._began is None and progress.candidates > self._candidates_before:
-            self._began = time.monotonic(), progress.done
+            self._began = monotonic(), progress.done
         if self._began is None or progress.done < self._began[1] + 0.02:
             return ""
         since, done_then = self._began
-        left = (time.monotonic() - since) * (1 - progress.done) / (progress.done - done_then)
+        left = (monotonic() - since) * (1 - progress.done) / (progress.done - done_then)
         return f"{tqdm.format_interval(left)} left"
 
 
 def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], as_json: bool) -> None:
     """Shows the work, then writes the outputs and the table: after a pause too, of what there is so far."""
     stopped: KernelgroveError | None = None
-    with contextlib.closing(Terminal(settings)) as terminal:
+    # Ray prints news of lost nodes to stdout, which is for the result alone.
+    with contextlib.closing(Terminal(settings)) as terminal, contextlib.redirect_stdout(sys.stderr):
         try:
             summary = work(terminal)
         except KernelgroveError as error:

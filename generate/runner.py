@@ -90,10 +90,9 @@ class Grove:
 
         async def search(number: int) -> bool:
             """Whether it has gone as far as it will."""
-            name = settings.model[number % len(settings.model)] if settings.model else "rules"
             seed = settings.seed + number
             record = Search(
-                id=content_id(self._ledger.salt, problem.id, name, seed),
+                id=content_id(self._ledger.salt, problem.id, seed),
                 problem_id=problem.id,
                 hardware=hardware.name,
                 seed=seed,

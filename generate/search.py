@@ -24,7 +24,7 @@ async def grow(job: Job, writer: Writer, lab: Lab) -> SearchEnded:
 
     async def keep(round_: int, parent_id: str | None, proposal: Proposal, dropped: str | None = None) -> Idea:
         idea = Idea(
-            id=content_id(job.search.id, round_, parent_id, proposal.author.kind, proposal.text),
+            id=content_id(job.search.id, round_, parent_id, proposal.author.kind, proposal.author.name, proposal.text),
             search_id=job.search.id,
             round=round_,
             parent_id=parent_id,

@@ -12,7 +12,7 @@ import ray
 
 from ..schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
 from .bank import Bank
-from .cluster.connect import cluster_address, connected, gpus_that_can_come, nodes
+from .cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
 from .cluster.crew import Crew
 from .cluster.workers import Tools
 from .lab import DriverLab, Model, without_paths
@@ -78,9 +78,10 @@ def conduct(
         earlier = [stack.enter_context(contextlib.closing(Index(folder))) for folder in settings.bank]
         ledger = stack.enter_context(contextlib.closing(Ledger(run)))
         on_cluster = ray.is_initialized() or cluster_address(settings.address) is not None
+        can_come = gpus_that_can_come() if on_cluster else 0
         if on_cluster:
             stack.enter_context(connected(settings.address, 0))
-            gpus = int(max(sum(node.get("GPU", 0) for node in nodes().values()), gpus_that_can_come()))
+            gpus = max(gpus_present(nodes()), can_come)
         else:
             gpus = tools.gpu_count()
         device = ledger.commands[0].verify.device if ledger.commands else "cuda" if gpus else "cpu"
@@ -101,7 +102,7 @@ def conduct(
             model = _model(settings, ledger)
             await ledger.flush()
             stack.enter_context(connected(None, gpus if settings.device == "cuda" else 0))
-            crew = Crew(started.verify, tools, settings.gpus, listener.say)
+            crew = Crew(started.verify, tools, settings.gpus, can_come, listener.say)
             lab = DriverLab(run, settings, ledger, crew, Bank(ledger, earlier), model)
             await _work_with(lambda group: Session(settings, ledger, crew, lab, group, listener), work)
 

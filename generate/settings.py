@@ -168,9 +168,10 @@ def refuse_conflicts(settings: Settings, now: Started, before: Started, answered
         if settings.attempts is None and pairs["branches"][0] != settings.branches:
             del pairs["attempts"]  # It only follows the branches, which are the setting to name.
         models, idea_model = pairs["model"][0] or [], pairs["idea_model"][0]
-        if models and not set(models) & set(answered) - set(settings.model):
+        replaced = {old for old, new in zip(models, settings.model, strict=False) if old != new}
+        if len(models) == len(settings.model) and replaced.isdisjoint(answered):
             del pairs["model"]
-        if not answered or (idea_model and idea_model not in answered):
+        if models and (not answered or (idea_model and idea_model not in answered)):
             del pairs["idea_model"]
     for name, (old, new) in pairs.items():
         if old != new:

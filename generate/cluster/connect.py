@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import ray
+import yaml
 from ray._private import ray_constants
-from ray._private.state import state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from ...schemas import InputError
 
 REAL_HOME = "KERNELGROVE_REAL_HOME"
+BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 OBJECT_STORE_BYTES = 512 * 2**20
 
 
@@ -77,7 +78,7 @@ def loopback_only(folder: Path) -> Iterator[None]:
 
 def private_home(folder: Path) -> contextlib.AbstractContextManager[None]:
     """For starting Ray's processes. Unless its home holds this file, Ray asks three clouds' metadata services."""
-    (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    (folder / BOOTSTRAP_FILE).write_text("max_workers: 0\n")
     return _environment({"HOME": str(folder), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()})
 
 
@@ -93,8 +94,20 @@ def nodes() -> dict[str, dict[str, float]]:
 
 
 def gpus_that_can_come() -> int:
-    """The most GPUs that the cluster's autoscaler may start."""
-    return int((state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+    """The most that the autoscaler may start. Ray has no call for that, but `ray up` leaves its file on the head."""
+    try:
+        config = yaml.safe_load((Path.home() / BOOTSTRAP_FILE).read_text())
+    except OSError:
+        return 0
+    most = config.get("max_workers", 2)
+    kinds = config.get("available_node_types", {}).values()
+    return int(
+        sum(kind.get("resources", {}).get("GPU", 0) * min(most, kind.get("max_workers", most)) for kind in kinds)
+    )
+
+
+def gpus_present(nodes: Mapping[str, Mapping[str, float]]) -> int:
+    return int(sum(resources.get("GPU", 0) for resources in nodes.values()))
 
 
 def _join(address: str) -> None:

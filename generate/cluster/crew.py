@@ -13,25 +13,27 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...schemas import Hardware, InputError, KernelgroveError, Problem, VerifySettings
 from ..seams import Waiting
-from .connect import gpus_that_can_come, nodes
+from .connect import gpus_present, nodes
 from .queue import GroupedQueue, Order, Warmth
 from .workers import Tools, Worker
 
 POLL_S = 1.0
 GRACE_S = 30.0  # For a lost node to be replaced.
+STRAGGLER_S = 20.0  # For the other judges to start, once one has.
 BACKLOG_PER_JUDGE = 32  # Builders rest while this many built candidates wait.
 CORES_PER_GPU = 2  # Kept free of builds, so that launches are not delayed.
 MOST_DEATHS = 3
-MOST_GPUS = 1024
 
 WorkerActor: Any = ray.remote(Worker)
+Seats = dict[Any, dict[str, Any]]  # The options for an actor, by GPU number or node.
+Work = Callable[..., Coroutine[Any, Any, None]]
 
 
 class Crew:
     def __init__(
-        self, settings: VerifySettings, tools: Tools, most_gpus: int | None, say: Callable[[str], None]
+        self, settings: VerifySettings, tools: Tools, most_gpus: int | None, can_come: int, say: Callable[[str], None]
     ) -> None:
-        self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus or MOST_GPUS, say
+        self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus, say
         self.kinds: dict[str, Hardware] = {}
         self._judges: dict[Warmth, str] = {}
         self._queues: dict[str, GroupedQueue] = defaultdict(GroupedQueue)
@@ -43,7 +45,10 @@ class Crew:
         self._idle: dict[Any, bool] = {}
         self._assigned = Counter[str]()
         self._last_loss = -GRACE_S
-        self._nodes, self._autoscaled = nodes(), gpus_that_can_come()
+        self._first_judge: float | None = None
+        self._nodes, self._can_come = nodes(), can_come
+        # Nothing is started before there is work, since a resumed run may have none.
+        self._wants_judges, self._wants_builders = asyncio.Event(), asyncio.Event()
 
     @property
     def judges(self) -> int:
@@ -52,16 +57,22 @@ class Crew:
     @property
     def capacity(self) -> int:
         """How many judges there are, or can be."""
-        return len(self._judge_seats())
+        return self._judges_on(max(gpus_present(self._nodes), self._can_come))
 
     async def serve(self) -> None:
         """Runs until it is cancelled."""
         async with asyncio.TaskGroup() as group:
+
+            async def keep_filled(role: str, wanted: asyncio.Event, seats: Callable[[], Seats], work: Work) -> None:
+                await wanted.wait()
+                while True:
+                    for seat, options in seats().items():
+                        self._seat(group, (role, seat), options, work)
+                    await asyncio.sleep(POLL_S)
+
+            group.create_task(keep_filled("judge", self._wants_judges, self._judge_seats, self._judge))
+            group.create_task(keep_filled("builder", self._wants_builders, self._builder_seats, self._builder))
             while True:
-                for seat, options in self._judge_seats().items():
-                    self._seat(group, ("judge", seat), options, self._judge)
-                for node, threads in self._builder_seats().items():
-                    self._seat(group, ("builder", node), _on(node) | {"max_concurrency": threads}, self._builder)
                 self._turn_away()
                 await asyncio.sleep(POLL_S)
                 self._nodes = await asyncio.to_thread(nodes)
@@ -75,8 +86,9 @@ class Crew:
 
     async def choose_hardware(self) -> Hardware:
         """For a new problem: the kind of device with the fewest problems for each of its judges."""
-        while not self._judges:
-            if self._none_will_come():
+        self._wants_judges.set()
+        while not self._judges or self._others_are_starting():
+            if not self._judges and self._none_will_come():
                 raise Waiting("a GPU is wanted to qualify the problems")
             await asyncio.sleep(0.05)
         counts = Counter(self._judges.values())
@@ -88,6 +100,8 @@ class Crew:
         """The build, and the seconds that it queued. Without a build, the judge makes its own."""
         order = Order(problem.id, "build", (problem, code, hardware, self._settings, stock))
         self._builds.put_nowait(order)
+        self._wants_builders.set()
+        self._wants_judges.set()
         self._turn_away()
         try:
             return await order.done, order.queued_s
@@ -98,27 +112,28 @@ class Crew:
         """What the Verifier's method returns, and the seconds that the call queued."""
         order = Order(problem.id, method, (problem, *arguments))
         self._queues[hardware].put(order)
+        self._wants_judges.set()
         self._turn_away()
         return await order.done, order.queued_s
 
-    def _judge_seats(self) -> dict[Any, dict[str, Any]]:
+    def _judges_on(self, gpus: int) -> int:
+        return len(self._judge_seats()) if self._settings.device == "cpu" else min(gpus, self._most_gpus or gpus)
+
+    def _judge_seats(self) -> Seats:
         if self._settings.device == "cpu":
             return {node: _on(node) for node, resources in self._nodes.items() if resources.get("CPU")}
-        # A judge that waits for its GPU is what makes the autoscaler start a node.
-        present = int(sum(resources.get("GPU", 0) for resources in self._nodes.values()))
-        return {seat: {"num_gpus": 1} for seat in range(min(self._most_gpus, max(present, self._autoscaled)))}
+        # A judge that waits for its GPU is what makes an autoscaler start a node.
+        return {seat: {"num_gpus": 1} for seat in range(self.capacity and (self._most_gpus or self.capacity))}
 
-    def _builder_seats(self) -> dict[str, int]:
+    def _builder_seats(self) -> Seats:
         gpu_cores = CORES_PER_GPU if self._settings.device == "cuda" else 0
         return {
-            node: max(1, int(resources["CPU"] - gpu_cores * resources.get("GPU", 0)))
+            node: _on(node) | {"max_concurrency": max(1, int(resources["CPU"] - gpu_cores * resources.get("GPU", 0)))}
             for node, resources in self._nodes.items()
             if resources.get("CPU") and node not in self._cannot_build
         }
 
-    def _seat(
-        self, group: asyncio.TaskGroup, seat: Any, options: dict[str, Any], work: Callable[..., Coroutine]
-    ) -> None:
+    def _seat(self, group: asyncio.TaskGroup, seat: Any, options: dict[str, Any], work: Work) -> None:
         async def occupy() -> None:
             actor = WorkerActor.options(num_cpus=0, **options).remote()
             self._idle[actor] = False
@@ -148,6 +163,7 @@ class Crew:
                 raise hardware
             return
         self._failed_starts[seat], self._idle[actor] = 0, True
+        self._first_judge = self._first_judge or time.monotonic()
         self.kinds.setdefault(hardware.name, hardware)
         warmth, queue = Warmth(), self._queues[hardware.name]
         self._judges[warmth] = hardware.name
@@ -192,6 +208,10 @@ class Crew:
             else:
                 put_back(order)
             raise
+
+    def _others_are_starting(self) -> bool:
+        lately = time.monotonic() - (self._first_judge or 0) < STRAGGLER_S
+        return lately and self.judges < self._judges_on(gpus_present(self._nodes))
 
     def _none_will_come(self) -> bool:
         return self.judges >= self.capacity and time.monotonic() - self._last_loss >= GRACE_S

@@ -1,0 +1,74 @@
+# An autoscaling GPU cluster on AWS: a CPU head for the driver, and GPU workers that come and go with the work.
+# Run `ray up ray_cluster.yaml` in the root of this repository. docs/cluster.md has the rest.
+#
+# It holds no secret. AWS credentials come from your environment, and the model's key goes to the driver alone.
+cluster_name: kernelgrove
+max_workers: 8
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  # A "devel" image has nvcc, g++ and compute-sanitizer.
+  image: nvidia/cuda:13.0.1-devel-ubuntu24.04
+  container_name: kernelgrove
+  run_options:
+    - --ulimit nofile=65536:65536
+    - --init
+  head_run_options:
+    # Runs outlive the container.
+    - -v /home/ubuntu/runs:/runs
+
+head_node_type: head
+available_node_types:
+  head:
+    # With no CPUs on offer, the head builds nothing: no candidate's code runs beside the key and the log.
+    resources: { CPU: 0 }
+    node_config:
+      InstanceType: m7i.xlarge
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: { VolumeSize: 300 }
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: { CPU: 16, GPU: 1 }
+    node_config:
+      # One L40S. The machine image must have a driver for CUDA 13; if the default has none, name one as ImageId.
+      InstanceType: g6e.4xlarge
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: { VolumeSize: 300 }
+
+file_mounts:
+  /opt/kernelgrove: .
+rsync_filter:
+  - .gitignore
+rsync_exclude:
+  - "**/.git"
+  - "**/.git/**"
+
+setup_commands:
+  - apt-get update && apt-get install -y --no-install-recommends python3-dev python3-venv rsync openssh-client
+  - python3 -m venv /opt/venv && ln -sf /opt/venv/bin/ray /opt/venv/bin/kernelgrove /usr/local/bin/
+  # The mount is read-only, and pip builds in the source tree.
+  - rm -rf /tmp/source && cp -r /opt/kernelgrove /tmp/source
+  - /opt/venv/bin/pip install --constraint /tmp/source/constraints.txt /tmp/source "ray[default]"
+head_setup_commands:
+  - /opt/venv/bin/pip install boto3
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --object-manager-port=8076 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats
