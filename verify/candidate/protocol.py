@@ -42,6 +42,7 @@ class Instantiate:
 class Call:
     instance: str
     manner: Manner
+    head_start_ms: float = 0
 
 
 @dataclass(frozen=True)

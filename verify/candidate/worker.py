@@ -72,7 +72,7 @@ class _Worker:
                 case Deliver():
                     answer = self._deliver(request)
                 case None:  # Shows the referee what a round trip costs.
-                    return Answer(ms=self._timed(lambda: None)[1])
+                    return Answer(ms=self._timed(lambda: None, 0)[1])
             if replaced := self._guard.replaced():
                 return Answer(failure="tampered", detail=f"it replaced {replaced}")
             return answer
@@ -135,7 +135,7 @@ class _Worker:
             return Answer(kernels=self._profile(lambda: model(*arguments)))
         ms, trace = 0.0, Trace()
         if request.manner == "timed":
-            output, ms = self._timed(lambda: model(*arguments))
+            output, ms = self._timed(lambda: model(*arguments), request.head_start_ms)
             self._take(output)
         else:
             with self._provenance.watch(request.manner, list(self._inputs.values())):
@@ -150,11 +150,11 @@ class _Worker:
         synchronize(self._device)
         return Answer(ms=ms, trace=trace)
 
-    def _timed(self, call: Callable[[], Any]) -> tuple[Any, float]:
+    def _timed(self, call: Callable[[], Any], head_start_ms: float) -> tuple[Any, float]:
         """The two empty messages start and stop the referee's own clock."""
         self._channel.send_bytes(b"")
         self._channel.recv_bytes()
-        result = self._stopwatch(call)
+        result = self._stopwatch(call, head_start_ms)
         self._channel.send_bytes(b"")
         return result
 

@@ -4,36 +4,40 @@ import ctypes
 import gc
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from ...schemas import Device
 from . import cuda_driver
 
-Stopwatch = Callable[[Callable[[], Any]], tuple[Any, float]]
-"""Makes the call, and returns its result and the milliseconds that it took."""
+_CYCLES_PER_MS = 1_800_000
+
+
+class Stopwatch(Protocol):
+    def __call__(self, call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+        """The call's result and its milliseconds. A GPU waits out the head start while the host launches the call."""
 
 
 def make_stopwatch(device: Device) -> Stopwatch:
     """Its clocks are bound now, before any candidate is imported."""
     measure = _cuda_stopwatch() if device == "cuda" else _cpu_stopwatch()
 
-    def without_collections(call: Callable[[], Any]) -> tuple[Any, float]:
+    def without_collections(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
         gc.disable()
         try:
-            return measure(call)
+            return measure(call, head_start_ms)
         finally:
             gc.enable()
 
-    without_collections(lambda: None)
+    without_collections(lambda: None, 0.01)
     return without_collections
 
 
 def _cpu_stopwatch() -> Stopwatch:
     clock = time.perf_counter_ns
 
-    def measure(call: Callable[[], Any]) -> tuple[Any, float]:
+    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
         start = clock()
         result = call()
         return result, (clock() - start) / 1e6
@@ -48,7 +52,8 @@ def _cuda_stopwatch() -> Stopwatch:
     driver("cuCtxGetCurrent")(ctypes.byref(context))
     for event in (start, end):
         driver("cuEventCreate")(ctypes.byref(event), 0)
-    # Reading leaves the L2 full of clean lines, and keeps the device busy while the host launches the call.
+    spin = torch.cuda._sleep
+    # Reading, unlike writing, leaves no dirty lines in the L2 for the call to pay for.
     flush = torch.zeros(2 * torch.cuda.get_device_properties(0).L2_cache_size, device="cuda").sum
 
     if cuda_driver.has("cuCtxRecordEvent"):
@@ -71,7 +76,9 @@ def _cuda_stopwatch() -> Stopwatch:
             synchronize()
             record(end, None)
 
-    def measure(call: Callable[[], Any]) -> tuple[Any, float]:
+    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+        if head_start_ms:
+            spin(int(head_start_ms * _CYCLES_PER_MS))
         flush()
         begin()
         result = call()

@@ -25,6 +25,7 @@ class Bout:
         """A frugal bout gives device memory back after each step, because both sides cannot hold theirs at once."""
         self.trials, self.reference, self.contestant = trials, trials.reference, contestant
         self.frugal = frugal
+        self.head_start_ms = 0.0
         self.precision: Precision = "fp32"
         self.stale_buffers: set[str] = set()
         self._unmatched: tuple[str, ...] = ()
@@ -94,7 +95,7 @@ class Bout:
     def call(self, weights: Weights, manner: Manner) -> Answer:
         if self.frugal and manner != "timed":
             release_memory()
-        return self.contestant.ask(Call(weights, manner))
+        return self.contestant.ask(Call(weights, manner, self.head_start_ms))
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
         return self.contestant.ask(Deliver(buffers, release))

@@ -20,7 +20,9 @@ from .statistics import log_ratios, median_interval, ratio
 from .trials import Trial, checksums
 
 _TIGHT: dict[Device, float] = {"cuda": 0.01, "cpu": 0.04}
-_BUDGET_S = 0.5
+_BUDGET_S: dict[Device, float] = {"cuda": 0.3, "cpu": 0.4}
+_MOST_HEAD_START_MS = 0.5
+_BUSY_DEVICE_MS = 1.0
 _MOST_PAIRS = 100
 _PAIRS_BEFORE_BLAME = 40
 _FAR_SLOWER = math.log(1 / 4)
@@ -47,6 +49,8 @@ class Race:
         self._ms: list[float] = []
         self._unaccounted_ms: list[float] = []
         self._around_ms: list[float] = []
+        self._waits_ms: list[float] = []
+        """What the referee's own stopwatch leaves out: the flush, and waiting for a device that others use too."""
 
     def add_compiled_baseline(self) -> None:
         """Left out if torch.compile fails on this problem."""
@@ -65,11 +69,15 @@ class Race:
 
     def run(self, thorough: bool) -> Timing:
         self._pair(counted=False)
+        # Launching overlaps with the previous call in real use, and varies too much from process to process to time.
+        self._bout.head_start_ms = min(self._warm_up_ms, _MOST_HEAD_START_MS)
         started = time.monotonic()
         while not self._enough(time.monotonic() - started, thorough):
             self._pair(counted=True)
         if not self._clocks_agree():
             detail = f"it took at least {self._hidden_ms():.2f} ms longer by the referee's clock than by its own"
+            if statistics.median(self._waits_ms) > _BUSY_DEVICE_MS and self._hidden_ms() < max(self._waits_ms):
+                raise Refusal("harness_error", "another process is using the device, so the clocks cannot be compared")
             raise Refusal("tampered", detail)
         ratios: dict[str, Ratio] = {
             n: ratio(b.ms, self._ms, self._reference.device) for n, b in self._baselines.items()
@@ -89,7 +97,7 @@ class Race:
         if count < 3 or (not self._clocks_agree() and count < _PAIRS_BEFORE_BLAME):
             return False
         logs = log_ratios(self._baselines["eager"].ms, self._ms)
-        over_budget = spent_s > _BUDGET_S * (3 if thorough else 1)
+        over_budget = spent_s > _BUDGET_S[self._reference.device] * (3 if thorough else 1)
         if count < (12 if thorough else 6):
             return over_budget and max(logs) < _FAR_SLOWER
         low, high = median_interval(logs)
@@ -100,7 +108,9 @@ class Race:
         return self._hidden_ms() <= 0.25 + 0.05 * statistics.median(self._ms)
 
     def _hidden_ms(self) -> float:
-        return max(min(self._unaccounted_ms), min(self._around_ms))
+        return max(min(self._unaccounted_ms), min(self._around_ms) - 4 * max(self._waits_ms)) - statistics.median(
+            self._waits_ms
+        )
 
     def _pair(self, counted: bool) -> None:
         bout, reference, trial = self._bout, self._reference, self._trial
@@ -129,10 +139,15 @@ class Race:
 
     def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> Tensors:
         with self._reference.prepared(self._trial.weights, baseline.arithmetic) as model:
-            forward, arguments = baseline.compiled or model, self._reference.arguments_from(inputs)
-            output, ms = self._stopwatch(lambda: forward(*arguments))
+            forward = model if baseline.compiled is None else baseline.compiled
+            arguments = self._reference.arguments_from(inputs)
+            started = time.perf_counter()
+            output, ms = self._stopwatch(lambda: forward(*arguments), self._bout.head_start_ms)
+            self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
         if counted:
             baseline.ms.append(max(ms, 1e-6))
+        else:
+            self._warm_up_ms = ms
         return self._reference.outputs_of(output)
 
     def _time_candidate(self, counted: bool) -> None:

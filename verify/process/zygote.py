@@ -1,6 +1,7 @@
 """The process that all others are forked from: it has imported torch, and has touched neither CUDA nor a secret."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -40,8 +41,10 @@ def _warm_up() -> None:
     import torch
 
     # This import asks whether CUDA is available, which would break CUDA in every fork.
+    logging.disable(logging.WARNING)
     with mock.patch.object(torch.cuda, "is_available", return_value=False):
         import torch.utils.cpp_extension
+    logging.disable(logging.NOTSET)
     for entry in ("candidate.worker:main", "judge.referee:main", "build.jobs:discover"):
         entry_point(entry)
     gc.freeze()
