@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 SECONDS_EACH = 120
-NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|groups|value|factor|seed|vocab", re.IGNORECASE)
+NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|value|factor|seed|vocab", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Knob:
 
     @property
     def least(self) -> int:
-        return 2 if "batch" in self.name.lower() else 4
+        return 2 if re.search("batch|groups", self.name.lower()) else 4
 
 
 class Results(TorchDispatchMode):
@@ -137,8 +137,12 @@ def shrink(code: str, max_bytes: int) -> dict[str, object]:
 
 def _moves(free: list[Knob], values: dict[Knob, int]) -> Iterator[tuple[Knob, ...]]:
     """The largest first. Equal sizes go together if they can, so that a square stays square."""
-    for value in sorted({values[knob] for knob in free}, reverse=True):
-        equal = tuple(knob for knob in free if values[knob] == value)
+    groups = [knob for knob in free if "groups" in knob.name.lower()]
+    for value in sorted({values[knob] for knob in free if knob not in groups}, reverse=True):
+        equal = tuple(knob for knob in free if values[knob] == value and knob not in groups)
+        # A norm over groups of one or two channels would forget its input.
+        crowded = tuple(knob for knob in groups if value < 8 * values[knob])
+        yield equal + crowded
         yield equal
         yield from ((knob,) for knob in equal)
 

@@ -82,7 +82,9 @@ def _launch(kernel: Kernel, name: str, device: str) -> list[str]:
         size = kernel.rows * kernel.splits * MAX_STATE_BYTES
         lines.append(f"{parts} = torch.empty({size}, dtype=torch.uint8, device={device})")
         arguments.append(parts)
-    return [*lines, f"launch(lib.run_{name}, {', '.join(arguments)})"]
+    inside = textwrap.wrap(", ".join([f"lib.run_{name}", *arguments]), 100, break_long_words=False)
+    call = [f"launch({inside[0]})"] if len(inside) == 1 else ["launch(", *(f"    {line}" for line in inside), ")"]
+    return lines + call
 
 
 def _without_names(text: str, kernel: Kernel) -> str:

@@ -13,7 +13,12 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+    unset_fake_temporarily,
+)
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ...schemas import Device
@@ -47,7 +52,11 @@ def trace(code: str, device: Device, training: bool) -> Plan:
 
 def _trace(problem: types.ModuleType, code: str, device: Device, training: bool) -> Plan:
     settings, inputs = problem.get_init_inputs(), problem.get_inputs()
-    model = problem.Model(*settings).train(training)
+    try:
+        model = problem.Model(*settings).train(training)
+    except DataDependentOutputException:  # the constructor computes with its tensors, so it gets real ones
+        with unset_fake_temporarily():
+            model = problem.Model(*problem.get_init_inputs()).train(training)
     names = _argument_names(model, len(inputs))
     leaves = _leaves(names, inputs)
     tensors = {source: leaf for source, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from kernelgrove.generate.problems import load_problems
+from kernelgrove.generate.problems.halving import shrink
 
 LIMIT = 2**20
 TEMPLATE = """import torch
@@ -61,3 +62,11 @@ def test_what_cannot_shrink_or_run_is_skipped_with_the_reason(shrunk):
     assert "4_stubborn: it shrinks to" in warnings[0]
     assert "5_exits" in warnings[1] and "ended the process" in warnings[1]
     assert "6_raises" in warnings[2] and "RuntimeError" in warnings[2]
+
+
+def test_groups_shrink_with_their_channels():
+    code = (
+        "import torch\nModel = torch.nn.GroupNorm\nchannels, num_groups = 4096, 512\n"
+        "def get_inputs(): return [torch.rand(4, channels)]\ndef get_init_inputs(): return [num_groups, channels]\n"
+    )
+    assert shrink(code, 4096)["changes"] == ["channels 4096 -> 64", "num_groups 512 -> 16"]
