@@ -8,6 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from ..export import ExportSummary
+    from ..schemas import Problem
 
 # The settings whose options are not simply their names with hyphens.
 _OPTIONS = {"precisions": "precision", "levels": "level", "authors": "author"}
@@ -48,7 +49,7 @@ def export(
 
     from ..export import ExportSettings, export_dataset, push_dataset
     from ..export.hub import check_push
-    from ..generate.problems import load_problems, parse_numbers
+    from ..generate.problems import parse_numbers
     from ..schemas import InputError
 
     if push is not None:
@@ -66,7 +67,7 @@ def export(
                 "max_per_problem": max_per_problem,
                 "include_rules": include_rules,
                 "reasoning": reasoning,
-                "exclude": load_problems(exclude) if exclude else (),
+                "exclude": [problem for source in exclude or () for problem in _benchmark(source)],
                 "test_share": test_share,
                 "license": licence.lower(),
             }
@@ -86,6 +87,25 @@ def export(
         typer.echo(json.dumps({**summary.model_dump(mode="json"), "out": str(out), "url": url}))
     elif url:
         typer.echo(f"Pushed to {url} ({'public' if public else 'private'})")
+
+
+def _benchmark(source: str) -> list["Problem"]:
+    """All of it, even what this machine could not run: a problem that was passed over would get into the dataset."""
+    from ..export.families import defines_model
+    from ..generate.problems.sources import find
+    from ..schemas import InputError, Problem
+
+    def refuse(fault: str) -> None:
+        raise InputError(f"--exclude needs every problem of the benchmark: {fault}")
+
+    problems = []
+    for found in find(source, refuse):
+        problems.append(Problem.from_code(found.code))
+        if not defines_model(problems[-1].code):
+            refuse(f"{found.place} is not Python that defines a class")
+    if not problems:
+        refuse(f"{source} holds none")
+    return problems
 
 
 def _print_table(summary: "ExportSummary", out: Path) -> None:

@@ -23,7 +23,7 @@ _CPP_TYPE = re.compile(
     r"(?:unsigned|signed|void|bool|auto|const|volatile|dim3|Tensor|u?(?:char|short|int|long)\d?|(?:float|double|half)\d?"
     r"|__\w+|\w+_t|::\w+|[*>])"
 )
-_BEFORE_NO_DECLARATION = frozenset({"return", "else", "case", "do", "new", "delete", "goto", "throw", "namespace"})
+_NOT_A_TYPE = frozenset({*"([{}]);=+-/<", "return", "else", "case", "do", "new", "delete", "throw", "namespace"})
 _NO_NAME = frozenset({"if", "for", "while", "switch", "constexpr", "sizeof", "asm", "operator", "noexcept", "else"})
 _PUNCTUATION = frozenset("=,;()[{}:>")  # what can follow a declared name, or end a scope
 _FIELDS_WITHOUT_EFFECT = frozenset({"ctx", "annotation", "returns", "type_comment", "type_ignores", "kind", "simple"})
@@ -153,8 +153,8 @@ class Walk:
                 if token == "#define":
                     self.declared.update(tokens[at + 1 : at + 2])
                 continue
-            if at > 1 and tokens[at - 1].isidentifier() and _declares(tokens[at - 3], *tokens[at - 2 : at + 1]):
-                name = tokens[at - 1]
+            name, before = tokens[at - 1], tokens[at - 2] if at > 1 else ";"
+            if before not in _NOT_A_TYPE and name.isidentifier() and _declares(tokens[at - 3], before, name, token):
                 if depth:
                     local[name] = f"{len(self.tokens)} {name}"
                 else:
@@ -182,7 +182,7 @@ def _declares(earlier: str, before: str, name: str, after: str) -> bool:
     elif before in ",>":
         typed = after == "="
     else:
-        typed = before.lstrip(":").isidentifier() and before not in _BEFORE_NO_DECLARATION and earlier != "#define"
+        typed = before.lstrip(":").isidentifier() and earlier != "#define"
     if not typed or name in _NO_NAME:
         return False
     return not _CPP_TYPE.fullmatch(name) or (name.endswith("_t") and after in "=,;[")

@@ -218,7 +218,7 @@ class RowMaker:
         return self._scrubber.prose(reply.reasoning) if reply and reply.reasoning else None
 
     def _detail(self, attempt: Attempt) -> str:
-        return self._scrubber.message(attempt.final.verdict.detail)
+        return self._scrubber.message(attempt.final.verdict.detail) if attempt.final.has_detail else ""
 
     def _author(self, author: Author) -> Author:
         """A local server names its model by the folder that holds it."""

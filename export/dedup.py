@@ -14,6 +14,7 @@ from .runs import Attempt
 
 NEAR = 0.85
 """The Jaccard similarity of token 5-grams from which two kernels of equal speed are near-duplicates."""
+_WIDEST_TIE = 1.1  # on a busy machine all intervals overlap, which is no evidence of equal speed
 _GRAM = 5
 _PERMUTATIONS = 128
 _ESTIMATE_SLACK = 0.1  # over three standard deviations of MinHash's estimate at NEAR
@@ -85,7 +86,9 @@ class _Sketches:
 
 def _measures_alike(first: Attempt, second: Attempt) -> bool:
     """A small edit that changes the speed or the precision is the very signal that the dataset is for."""
-    return not second.beats(first) and not first.beats(second) and first.final.precision == second.final.precision
+    slower, faster = sorted((first, second), key=lambda attempt: attempt.speedup)
+    same_speed = not faster.beats(slower) and faster.speedup <= _WIDEST_TIE * slower.speedup
+    return same_speed and first.final.precision == second.final.precision
 
 
 @lru_cache(maxsize=1 << 16)

@@ -19,6 +19,14 @@ def family(code: str) -> str:
     return walk.canonical().id
 
 
+def defines_model(code: str) -> bool:
+    """Without that, a problem has no family to match others by."""
+    try:
+        return any(isinstance(statement, ast.ClassDef) for statement in parse(code).body)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+
+
 def split_of(family_id: str, test_share: float) -> str:
     return "test" if int(content_id("split", family_id), 16) < test_share * 16**16 else "train"
 

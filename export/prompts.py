@@ -41,9 +41,8 @@ _REPAIR = "The verifier's verdict is `{status}`.\n\n{detail}\n\nMend it, and giv
 def task_text(task: Task, problem: str, hardware: Hardware | None) -> str:
     device = task.hardware
     if hardware:
-        units = "multiprocessors" if hardware.device == "cuda" else "threads"
-        arch = f"compute capability {hardware.arch}" if hardware.device == "cuda" else hardware.arch
-        device += f" ({arch}, {hardware.processors} {units})"
+        gpu = f"compute capability {hardware.arch}, {hardware.processors} multiprocessors"
+        device += f" ({gpu if hardware.device == 'cuda' else hardware.arch})"
     return _FIRST.format(
         hardware=device,
         language=_LANGUAGES[task.backend],

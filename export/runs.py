@@ -63,6 +63,7 @@ class Outcome:
     precision: Precision | None
     eager: Ratio | None
     own_kernel_share: float | None
+    has_detail: bool
 
     @property
     def verdict(self) -> Verdict:
@@ -277,6 +278,7 @@ class _Reader:
             precision=verdict.precision,
             eager=verdict.timing.eager if verdict.timing else None,
             own_kernel_share=verdict.own_kernel_share,
+            has_detail=bool(verdict.detail),
         )
 
 

@@ -94,20 +94,17 @@ def test_options_reach_the_export(run, tmp_path):
     run.add(search, kernel(0), 2.0)
     run.add(search, kernel(1), 0.5)
     run.add(search, kernel(2), 3.0, precision="loose")
-    (benchmark := tmp_path / "1_relu.py").write_text(problem(size=64).code)
+    (benchmark := tmp_path / "1_relu.py").write_text("import transformers\n" + problem(size=64).code)
     options = ["--exclude", benchmark, "--min-speedup", 1, "--precision", "fp32,reduced", "--level", "1-2"]
     done = invoke(run.save(), "--out", tmp_path / "out", "--test-share", 0, *options)
-    assert done.stdout.splitlines()[1].split() == [
-        "steps",
-        "1",
-        "0",
-        "excluded",
-        "1,",
-        "min_speedup",
-        "1,",
-        "precision",
-        "1",
-    ]
+    assert " ".join(done.stdout.splitlines()[1].split()) == "steps 1 0 excluded 1, min_speedup 1, precision 1"
+
+
+@pytest.mark.parametrize("second", ["{broken", '{"code": "class Model("}'])
+def test_a_benchmark_is_not_excluded_in_part(run, tmp_path, second):
+    (benchmark := tmp_path / "benchmark.jsonl").write_text(json.dumps({"code": problem().code}) + f"\n{second}\n")
+    with pytest.raises(InputError, match=r"--exclude needs every problem.*line 2"):
+        invoke(run.save(), "--out", tmp_path / "out", "--exclude", benchmark)
 
 
 def test_an_empty_train_split_is_pointed_out(run, tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 from kernelgrove.schemas import InputError
 from kernelgrove.schemas.rows import CONFIGS
+from kernelgrove.verify import extract_code
 from synthetic_runs import RULES, kernel, problem
 
 TRAINING = ("trajectories", "sft", "dpo", "repair")
@@ -76,6 +77,12 @@ def test_prompts_show_the_problem_and_the_parent_and_no_other_kernel(export, run
     for prompt in prompts:
         assert problem().code in prompt and "Made-up GPU" in prompt
         assert "FROM THE BANK" not in prompt and "A telling idea." not in prompt
+
+
+@pytest.mark.parametrize("ending", ["", "# A fence, ```python, in a comment.\n"])
+def test_the_reward_function_would_find_the_very_kernel_in_a_completion(export, run, ending):
+    run.add(run.search(), kernel(0) + ending, 1.0, reasoning=f"A draft:\n```python\n{kernel(1)}```")
+    assert extract_code(text(export(run, reasoning=True)["sft"][0]["completion"])) == kernel(0) + ending
 
 
 def test_reasoning_comes_on_request(export, run):

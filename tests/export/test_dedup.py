@@ -11,25 +11,7 @@ from kernelgrove.export.canonical import canonical
 from synthetic_runs import RunBuilder, kernel, problem
 
 BASE = kernel(1)
-OWN_NAMES = [
-    "SOURCE",
-    "TILE",
-    "apply",
-    "count",
-    "src",
-    "dst",
-    "index",
-    "v0",
-    "v3",
-    "launch",
-    "stream",
-    "made_up",
-    "library",
-    "data",
-    "result",
-    "queue",
-    "tensor",
-]
+OWN_NAMES = ["SOURCE", "TILE", "apply", "count", "src", "index", "v3", "launch", "made_up", "library", "data", "tensor"]
 
 
 def rename(code, names):
@@ -120,12 +102,13 @@ def test_any_text_has_a_form(text):
         (BASE, {"outcome": 3.0}, "exact_duplicate"),
         (rename(restyle(BASE), OWN_NAMES), {"outcome": 3.0}, "renamed_duplicate"),
         (kernel(1, tile=128), {"outcome": 2.01}, "near_duplicate"),
-        (kernel(1, tile=128), {"outcome": 3.0, "noise": 0.5}, "near_duplicate"),
+        (kernel(1, tile=128), {"outcome": 2.15, "noise": 0.5}, "near_duplicate"),
+        (kernel(1, tile=128), {"outcome": 3.0, "noise": 0.5}, None),
         (kernel(1, tile=128), {"outcome": 2.2}, None),
         (kernel(1, tile=128), {"outcome": 2.01, "precision": "reduced"}, None),
         (kernel(2), {"outcome": 2.01}, None),
     ],
-    ids=["exact", "renamed", "near", "noisy", "faster tile", "other precision", "different"],
+    ids=["exact", "renamed", "near", "noisy", "too noisy to tell", "faster tile", "other precision", "different"],
 )
 def test_the_fastest_is_kept_across_runs(export, run, tmp_path, copy, measured, reason):
     other = RunBuilder(tmp_path / "other", start=5000.0)

@@ -142,7 +142,13 @@ def test_the_card_tells_what_the_data_holds(export, run):
         "| `own_kernel_share` | The part of the device time",
     ):
         assert expected in card.text
-    compile(re.search(r"```python\n(.*?)```", card.text, re.DOTALL)[1], "snippet", "exec")
+
+
+def test_the_cards_snippet_loads_its_rows(exported, load, monkeypatch):
+    """TRL is no dependency, so only the line that loads is run here."""
+    monkeypatch.chdir(exported.folder)
+    line = re.search(r"^rows = (.*)", (exported.folder / "README.md").read_text(), re.MULTILINE)[1]
+    assert len(eval(line, {"os": os, "load_dataset": load})) == exported.summary.configs["sft"].splits["train"]
 
 
 def test_the_card_warns_only_of_what_is_there(exported):
