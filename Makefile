@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint schemas
 
 run: .venv/installed
-	$(BIN)/kernelgrove run --out runs/starters
+	$(BIN)/kernelgrove run --out runs/starters --rounds 1 --ideas 2 --branches 1 --beam 1 --no-compile-baseline
 
 test: .venv/installed
 	$(BIN)/pytest
