@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 import ray
 
-from ..schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
+from ..schemas import Hardware, InputError, KernelgroveError, Paused, Started, Stopped, package_version
 from .bank import Bank
 from .cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
 from .cluster.crew import Crew
@@ -84,9 +84,11 @@ def conduct(
             gpus = max(gpus_present(nodes()), can_come)
         else:
             gpus = tools.gpu_count()
-        device = ledger.commands[0].verify.device if ledger.commands else "cuda" if gpus else "cpu"
+        # Commands that got nowhere, for want of a key say, bind the run to nothing.
+        before = list(ledger.commands) if ledger.owned(Hardware) else []
+        device = before[-1].verify.device if before else "cuda" if gpus else "cpu"
         settings = settings.on(settings.device or device)
-        started = _started(settings, command, ledger)
+        started = _started(settings, command, before, ledger)
         if settings.device == "cuda" and not gpus and not settings.batch:
             where = (
                 "the cluster has no GPU, and its autoscaler can start none" if on_cluster else "there is no GPU here"
@@ -118,7 +120,7 @@ def conduct(
         return ledger.tally.summary()
 
 
-def _started(settings: Settings, command: Literal["run", "import"], ledger: Ledger) -> Started:
+def _started(settings: Settings, command: Literal["run", "import"], before: list[Started], ledger: Ledger) -> Started:
     started = Started(
         time=time.time(),
         command=command,
@@ -126,9 +128,9 @@ def _started(settings: Settings, command: Literal["run", "import"], ledger: Ledg
         verify=settings.for_verifier(),
         settings=settings.for_log() if command == "run" else {},
     )
-    alike = [before for before in ledger.commands if before.command == command]
-    if ledger.commands:
-        refuse_conflicts(settings, started, (alike or ledger.commands)[-1], ledger.models_that_answered())
+    if before:
+        alike = [each for each in before if each.command == command]
+        refuse_conflicts(settings, started, (alike or before)[-1], ledger.models_that_answered())
     return started
 
 

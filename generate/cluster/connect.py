@@ -9,17 +9,19 @@ import socket
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import ray
 import yaml
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from ...schemas import InputError
+from ...schemas import InputError, KernelgroveError
 
 REAL_HOME = "KERNELGROVE_REAL_HOME"
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 OBJECT_STORE_BYTES = 512 * 2**20
+QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextlib.contextmanager
@@ -40,14 +42,7 @@ def connected(address: str | None, gpus: int) -> Iterator[None]:
             stack.enter_context(loopback_only(folder))
             stack.callback(ray.shutdown)
             with private_home(folder):
-                ray.init(
-                    "local",
-                    num_gpus=gpus,
-                    object_store_memory=OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                )
+                _start(gpus)
         yield
 
 
@@ -63,6 +58,7 @@ def loopback_only(folder: Path) -> Iterator[None]:
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray turns 127.0.0.1 into the outward address.
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # Ray's default of 15 would let any other process delay a judge.
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
@@ -110,6 +106,13 @@ def gpus_present(nodes: Mapping[str, Mapping[str, float]]) -> int:
     return int(sum(resources.get("GPU", 0) for resources in nodes.values()))
 
 
+def _start(gpus: int) -> None:
+    try:
+        ray.init("local", num_gpus=gpus, object_store_memory=OBJECT_STORE_BYTES, include_dashboard=False, **QUIET)
+    except Exception as error:
+        raise KernelgroveError(f"Ray did not start: {error}") from None
+
+
 def _join(address: str) -> None:
     if "://" in address:
         raise InputError(f"--address {address}: give the head's HOST:PORT or auto, or use `ray job submit`")
@@ -120,7 +123,7 @@ def _join(address: str) -> None:
             if not host or not port.isdigit() or int(port) > 65535:
                 raise ValueError("an address is HOST:PORT, or auto")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address, **QUIET)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
 

@@ -172,6 +172,11 @@ class Crew:
                 order = await queue.take(warmth, self._judges)
                 self._room.set()
                 self._idle[actor] = False
+                try:
+                    await actor.__ray_ready__.remote()
+                except RayError:  # It died while it was idle, so this order is not to blame.
+                    queue.put(order)
+                    raise
                 await self._carry_out(actor, order, queue.put)
                 self._idle[actor] = True
         except RayError:

@@ -39,6 +39,8 @@ class Worker:
     def open_builder(self, tools: Tools, device: Device) -> Any:
         def start() -> None:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            if device == "cuda":
+                os.nice(5)  # A judge's launches go before compilers. On a CPU the two take turns anyway.
             tools.require_toolchain(device)
             self._tool = tools.builder()
 
