@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 SECONDS_EACH = 120
 NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|value|factor|seed|vocab", re.IGNORECASE)
+PRETRAINED: dict[str, torch.nn.Module] = {}
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,18 @@ class Results(TorchDispatchMode):
 def measure(code: str) -> tuple[int, int]:
     """The bytes of inputs, weights and the largest computed tensor; and of all of those, to tell progress by."""
     problem = sys.modules["problem"] = types.ModuleType("problem")
-    with torch.device("meta"), torch.no_grad(), Results() as results:
+    with torch.device("meta"), Results():
         exec(compile(code, "problem", "exec"), problem.__dict__)
-        model, inputs = problem.Model(*problem.get_init_inputs()), problem.get_inputs()
-        held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
-        results.sizes = [0]
+        settings, inputs = problem.get_init_inputs(), problem.get_inputs()
+    if "from_pretrained" in code:  # which refuses the meta device, so the weights are loaded, once
+        if repr(settings) not in PRETRAINED:
+            PRETRAINED[repr(settings)] = problem.Model(*settings).to("meta")
+        model = PRETRAINED[repr(settings)]
+    else:
+        with torch.device("meta"), Results():
+            model = problem.Model(*settings)
+    held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
+    with torch.device("meta"), torch.no_grad(), Results() as results:
         model(*inputs)
     return held + max(results.sizes), held + sum(results.sizes)
 

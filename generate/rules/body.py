@@ -76,7 +76,8 @@ class Scope:
 
     def offset(self, load: Load, with_j: bool = True) -> str:
         parts = terms(load.layout, self.row) + terms(load.along, "r") + [str(load.offset)] * bool(load.offset)
-        parts += terms(((self.width, self.step(load)),), "j") if with_j else []
+        j = "j" if self.width * abs(self.step(load)) < 2**31 else "(long long)j"
+        parts += terms(((self.width, self.step(load)),), j) if with_j else []
         return " + ".join(parts).replace("+ -", "- ") or "0"
 
     def read(self, load: Load) -> str:

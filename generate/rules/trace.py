@@ -30,6 +30,8 @@ NO_WORK = "it has no float32 pointwise operation or reduction, and the rules lea
 
 
 def trace(code: str, device: Device, training: bool) -> Plan:
+    if "from_pretrained" in code:
+        return Plan(device, nothing="it loads a pretrained model, which cannot be built on fake tensors")
     problem = sys.modules["traced_problem"] = types.ModuleType("traced_problem")
     fake_log = logging.getLogger("torch._subclasses.fake_tensor")
     try:
