@@ -3,14 +3,18 @@
 import importlib
 import inspect
 import pickle
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import cpp_extension
 
 
 def main() -> None:
+    while not Path("go").exists():
+        time.sleep(0.02)
+    from torch.utils import cpp_extension  # Importing it touches the GPU.
+
     libraries, mode = pickle.loads(Path("job.pickle").read_bytes())
     stock = cpp_extension.load_inline
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, Self
 
 from ..schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
@@ -80,8 +81,9 @@ class Verifier:
         if self.settings.device != "cuda":
             return {}
         build = build or self._builder.build(problem, code, self.hardware(), self.settings)
-        self._ask("unload")
-        return nvidia_tools.count(self._nursery, problem, self._entry(code, build, stock=False), self.settings)
+        with self._start(nvidia_tools.counters_command(code), problem, self._entry(code, build, stock=False)) as ncu:
+            self._ask("unload")
+            return nvidia_tools.read_counters(ncu.finish()[1])
 
     def close(self) -> None:
         self._dismiss()
@@ -107,10 +109,9 @@ class Verifier:
                 return build.verdict
             entry = self._entry(code, build, stock=again)
             if again:
-                self._ask("drop", problem.id)
-            verdict: Verdict = self._ask_about(problem, "judge", entry, again, compile_baseline)
-            if again and verdict.status == "verified" and hardware.device == "cuda":
-                verdict = self._sanitized(problem, entry, verdict)
+                verdict = self._judge_again(problem, entry, compile_baseline)
+            else:
+                verdict = self._ask_about(problem, "judge", entry, False, False)
         except KernelgroveError as error:
             return Verdict(status="harness_error", detail=str(error))
         seconds = dict(verdict.seconds)
@@ -123,17 +124,25 @@ class Verifier:
         ours = [one for key, one in build._compiled.items() if key == one.extension.key(self.hardware())]
         return Entry(code=code, compiled=ours, stock=stock)
 
-    def _sanitized(self, problem: Problem, entry: Entry, verdict: Verdict) -> Verdict:
-        started = time.monotonic()
-        self._ask("unload")
-        finding, log = nvidia_tools.sanitize(self._nursery, problem, entry, self.settings)
-        if finding == "failed":
-            detail = f"compute-sanitizer found a bad memory access:\n{log}"
-            verdict = Verdict(
-                status="runtime_error", detail=detail, environment=verdict.environment, seconds=verdict.seconds
-            )
+    def _judge_again(self, problem: Problem, entry: Entry, compile_baseline: bool) -> Verdict:
+        self._ask("drop", problem.id)
+        if self.settings.device != "cuda":
+            return self._ask_about(problem, "judge", entry, True, compile_baseline)
+        with self._start(nvidia_tools.sanitizer_command(), problem, entry) as sanitizer:
+            verdict: Verdict = self._ask_about(problem, "judge", entry, True, compile_baseline)
+            if verdict.status != "verified":
+                return verdict
+            started = time.monotonic()
+            self._ask("unload")
+            finding, fault = nvidia_tools.read_sanitizer(*sanitizer.finish())
         seconds = verdict.seconds | {"sanitizer": round(time.monotonic() - started, 4)}
+        if finding == "failed":
+            detail = f"compute-sanitizer found a bad memory access:\n{fault}"
+            verdict = Verdict(status="runtime_error", detail=detail, environment=verdict.environment)
         return verdict.model_copy(update={"sanitizer": finding, "seconds": seconds})
+
+    def _start(self, command: list[str], problem: Problem, entry: Entry) -> "closing[nvidia_tools.ToolRun]":
+        return closing(nvidia_tools.ToolRun(self._nursery, command, problem, entry, self.settings))
 
     def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
         """A distribution that poisons the reference's device is left out when the next referee tries."""
