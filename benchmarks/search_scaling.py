@@ -9,7 +9,6 @@ The judge and the builder are stand-ins that only sleep, on pretend GPUs, so no 
 import argparse
 import json
 import math
-import os
 import random
 import resource
 import subprocess
@@ -23,7 +22,7 @@ sys.path.insert(0, str(TESTS))
 
 from kernelgrove import generate  # noqa: E402
 from kernelgrove.schemas import Judged, read_run  # noqa: E402
-from loopback_cluster import path_with_stand_ins  # noqa: E402
+from loopback_cluster import loopback_cluster  # noqa: E402
 from model_server import ModelServer, Raw, climber, completion, error  # noqa: E402
 from standins import stand_in_tools, write_problems  # noqa: E402
 
@@ -47,7 +46,8 @@ def faulty_model(median_s):
 
 def drive(options, url, gpus, searches):
     """One run, in a process of its own, so that its peak memory is the driver's alone."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, loopback_cluster() as cluster:
+        cluster.add(gpus=gpus, cpus=2 * gpus)
         settings = generate.Settings(
             sources=write_problems(Path(folder, "problems"), searches // SEARCHES_A_PROBLEM),
             searches=SEARCHES_A_PROBLEM,
@@ -61,7 +61,7 @@ def drive(options, url, gpus, searches):
             device="cuda",
         )
         started = time.monotonic()
-        tools = stand_in_tools(judge_s=options.judge_s, build_s=options.judge_s / 4, gpus=gpus)
+        tools = stand_in_tools(judge_s=options.judge_s, build_s=options.judge_s / 4)
         summary = generate.run(Path(folder, "run"), settings, tools=tools)
         seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_SELF)
         times = [each.time for each in read_run(Path(folder, "run")) if isinstance(each, Judged) and each.judges]
@@ -86,7 +86,7 @@ def main():
     parser.add_argument("--searches", type=int, default=1000)
     parser.add_argument("--judge-s", type=float, default=0.4, help="the stand-in judge's time for a candidate")
     parser.add_argument("--model-s", type=float, default=1.5, help="the model's median delay")
-    parser.add_argument("--concurrency", type=int, default=64)
+    parser.add_argument("--concurrency", type=int, default=96)
     parser.add_argument("--drive", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.drive:
@@ -95,8 +95,7 @@ def main():
 
     def measure(gpus, searches):
         command = [sys.executable, __file__, *sys.argv[1:], "--drive", server.url, str(gpus), str(searches)]
-        environment = os.environ | {"PYTHONPATH": path_with_stand_ins(), "RAY_ADDRESS": "local"}
-        line = subprocess.check_output(command, env=environment, text=True).splitlines()[-1]
+        line = subprocess.check_output(command, text=True).splitlines()[-1]
         print(line, flush=True)
         return json.loads(line)
 

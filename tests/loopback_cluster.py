@@ -12,7 +12,9 @@ from kernelgrove.generate.cluster.connect import loopback_only, private_home
 from model_server import ModelServer, Raw
 from ray.cluster_utils import Cluster
 
-QUICK_FUNERALS = {
+SYSTEM = {
+    # Pretend cores need no idle workers, and a dead node should be noticed soon.
+    "enable_worker_prestart": False,
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
     "health_check_failure_threshold": 3,
@@ -27,7 +29,7 @@ class LoopbackCluster:
     def __init__(self, folder):
         self._folder = folder
         with private_home(folder):
-            head = {"num_cpus": 0, "include_dashboard": False, "_system_config": QUICK_FUNERALS}
+            head = {"num_cpus": 0, "include_dashboard": False, "_system_config": SYSTEM}
             self.cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=True)
         self.address = self.cluster.address
 

@@ -126,9 +126,11 @@ class Crew:
         return {seat: {"num_gpus": 1} for seat in range(self.capacity and (self._most_gpus or self.capacity))}
 
     def _builder_seats(self) -> Seats:
-        gpu_cores = CORES_PER_GPU if self._settings.device == "cuda" else 0
+        def threads(cores: float, gpus: float) -> int:
+            return int(max(1, cores / 2, cores - CORES_PER_GPU * gpus * (self._settings.device == "cuda")))
+
         return {
-            node: _on(node) | {"max_concurrency": max(1, int(resources["CPU"] - gpu_cores * resources.get("GPU", 0)))}
+            node: _on(node) | {"max_concurrency": threads(resources["CPU"], resources.get("GPU", 0))}
             for node, resources in self._nodes.items()
             if resources.get("CPU") and node not in self._cannot_build
         }
