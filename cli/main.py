@@ -6,6 +6,7 @@ import typer
 
 from .export import export
 from .import_ import import_
+from .package import package
 from .problems import problems
 from .verify import verify
 from .run import run
@@ -24,6 +25,7 @@ app.command("import")(import_)
 app.command()(verify)
 app.command()(problems)
 app.command()(export)
+app.command()(package)
 
 
 @app.callback()

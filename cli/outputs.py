@@ -5,7 +5,8 @@ from pathlib import Path
 
 def write_outputs(run: Path) -> list[Path]:
     """Writes them all into the run folder, and returns their paths."""
-    from ..export import export_dataset
+    from ..export import export_dataset, package_kernels
 
     export_dataset([run], run / "dataset")
-    return [run / "dataset"]
+    package_kernels([run], run / "kernels")
+    return [run / "dataset", run / "kernels"]

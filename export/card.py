@@ -1,12 +1,10 @@
 """The dataset card. Its YAML header is what tells `datasets` which files make up each config."""
 
-from importlib import resources
-
-import jinja2
 import yaml
 
 from ..schemas.rows import CONFIGS, Row
 from .dedup import NEAR
+from .files import render
 from .runs import LEAST_REAL_GAIN
 from .settings import ExportSettings
 from .summary import ExportSummary
@@ -31,13 +29,8 @@ def render_card(summary: ExportSummary, settings: ExportSettings) -> str:
             for name, config in present.items()
         ],
     }
-    environment = jinja2.Environment(
-        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
-    )
-    environment.filters["cell"] = lambda text: " ".join(str(text).split()).replace("|", "\\|").replace("<", "&lt;")
-    environment.filters["number"] = "{:,}".format
-    template = resources.files(__package__).joinpath("templates/card.md").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return render(
+        "card.md",
         header=yaml.safe_dump(header, sort_keys=False),
         summary=summary,
         present=present,

@@ -1,9 +1,5 @@
 """Runs in, a Hugging Face dataset folder out."""
 
-import contextlib
-import fcntl
-import os
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +11,7 @@ from ..schemas.rows import CONFIGS, Row
 from .card import CARD_FILE, render_card
 from .configs import RowMaker
 from .families import family, split_of
+from .files import staging_folder
 from .runs import Attempt, Runs, Task, load_runs
 from .scrub import Scrubber
 from .selection import Selection
@@ -22,7 +19,6 @@ from .settings import ExportSettings
 from .shards import ShardWriter, is_shard
 from .summary import SUMMARY_FILE, ExportSummary, Tally
 
-_STAGING = ".partial"
 _CONFIG_OF = {row_type: config for config, row_type in CONFIGS.items()}
 
 
@@ -32,7 +28,7 @@ def export_dataset(runs: Sequence[Path], out: Path, settings: ExportSettings | N
     loaded = load_runs([Path(run) for run in runs])
     _check_authors(loaded, settings)
     try:
-        with _staging(out) as staging:
+        with staging_folder(out, SUMMARY_FILE) as staging:
             summary = _write(loaded, settings, staging)
             _publish(staging, out, summary)
     except OSError as error:
@@ -96,26 +92,6 @@ def _check_authors(runs: Runs, settings: ExportSettings) -> None:
     known = {word for attempt in runs.attempts.values() for word in (attempt.author.kind, attempt.author.name)}
     if unknown := sorted(set(settings.authors) - known):
         raise InputError(f"no kernel here is by {', '.join(unknown)}; the authors are: {', '.join(sorted(known))}")
-
-
-@contextlib.contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """An empty folder on the same disk, so that a failed export leaves the earlier one whole."""
-    if out.is_file() or (any(out.glob("[!.]*")) and not (out / SUMMARY_FILE).is_file()):
-        raise InputError(f"{out} is neither an empty folder nor an earlier export; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as cleanup:
-        lock = os.open(out, os.O_RDONLY)
-        cleanup.callback(os.close, lock)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another kernelgrove is exporting to {out}; wait, or choose another --out") from None
-        staging = out / _STAGING
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir()
-        cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
-        yield staging
 
 
 def _publish(staging: Path, out: Path, summary: ExportSummary) -> None:

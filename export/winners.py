@@ -1,0 +1,44 @@
+"""Each problem's best kernel, and whether its lead over PyTorch can be trusted."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from .runs import LEAST_REAL_GAIN, Attempt, Runs
+
+Doubt = Literal["slower-than-pytorch", "within-the-noise", "measured-once"]
+
+
+def best_of(attempts: Iterable[Attempt]) -> Attempt | None:
+    """A kernel that was measured twice outranks the rest, whose speedups may be luck. Of copies, the first wins."""
+    verified = (attempt for attempt in attempts if attempt.verified)
+    return max(verified, key=lambda one: (one.final.rechecked, one.speedup, -one.round), default=None)
+
+
+def class_winners(runs: Runs) -> list[Attempt]:
+    """The best for each problem, kind of hardware, mode and precision class."""
+    classes: dict[object, list[Attempt]] = defaultdict(list)
+    for attempt in runs.attempts.values():
+        if attempt.verified:
+            classes[attempt.task.contest, attempt.final.precision].append(attempt)
+    # A noisy measurement with a high median must not displace a lead that is sure.
+    winners = (best_of(one for one in rivals if not doubt(one)) or best_of(rivals) for rivals in classes.values())
+    return [winner for winner in winners if winner]
+
+
+def doubt(attempt: Attempt) -> Doubt | None:
+    ratio = attempt.final.eager
+    assert ratio
+    if ratio.median < 1:
+        return "slower-than-pytorch"
+    if ratio.low <= 1 or ratio.median < LEAST_REAL_GAIN:
+        return "within-the-noise"
+    return None if attempt.final.rechecked else "measured-once"
+
+
+def trail(attempt: Attempt) -> list[Attempt]:
+    """From the root to this attempt."""
+    steps = [attempt]
+    while parent := steps[-1].parent:
+        steps.append(parent)
+    return steps[::-1]
