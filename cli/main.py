@@ -8,6 +8,7 @@ from .export import export
 from .import_ import import_
 from .package import package
 from .problems import problems
+from .report import report
 from .verify import verify
 from .run import run
 from .status import status
@@ -26,6 +27,7 @@ app.command()(verify)
 app.command()(problems)
 app.command()(export)
 app.command()(package)
+app.command()(report)
 
 
 @app.callback()

@@ -5,8 +5,9 @@ from pathlib import Path
 
 def write_outputs(run: Path) -> list[Path]:
     """Writes them all into the run folder, and returns their paths."""
-    from ..export import export_dataset, package_kernels
+    from ..export import export_dataset, package_kernels, write_report
 
-    export_dataset([run], run / "dataset")
+    dataset = export_dataset([run], run / "dataset")
     package_kernels([run], run / "kernels")
-    return [run / "dataset", run / "kernels"]
+    write_report([run], run / "report.html", dataset=dataset)
+    return [run / "dataset", run / "kernels", run / "report.html"]

@@ -1,0 +1,127 @@
+"""The figures of the report's first screen."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ...schemas import Problem
+from ..runs import Attempt, Runs
+from ..scrub import Scrubber
+from ..winners import doubt, trail
+
+BASELINES = ("eager", "same_precision", "compiled")
+THRESHOLDS = (0, 1, 1.2, 2)
+_NOT_RUN = ("no_code", "build_error", "unverifiable", "harness_error")
+
+
+class Board:
+    """The problems of one kind of hardware and mode: speedups from two boards are never mixed."""
+
+    def __init__(self) -> None:
+        self._problems: list[dict[str, Any]] = []
+        self._statuses = Counter[str]()
+        self._categories: dict[str, list[Attempt]] = defaultdict(list)
+        self._on_winning_paths = Counter[str]()
+
+    def add(
+        self,
+        problem: Problem,
+        attempts: Sequence[Attempt],
+        best: Attempt | None,
+        note: str | None,
+        scrubber: Scrubber,
+        tree: int,
+    ) -> None:
+        timing = best.final.verdict.timing if best else None
+        ratios = {name: getattr(timing, name, None) for name in BASELINES}
+        self._problems.append(
+            {
+                **problem.model_dump(include={"name", "level", "number", "variant_note"}),
+                **{name: ratio and ratio.median for name, ratio in ratios.items()},
+                "tree": tree,
+                "candidates": len(attempts),
+                "verified": sum(attempt.verified for attempt in attempts),
+                "last_round": max((attempt.round for attempt in attempts), default=0),
+                "round": best and best.round,
+                "precision": best and best.final.precision,
+                "doubt": best and doubt(best),
+                "idea": scrubber.prose(best.idea.text)[:300] if best else note or "no verified kernel",
+            }
+        )
+        self._statuses.update(attempt.final.status for attempt in attempts)
+        for attempt in attempts:
+            if attempt.parent:
+                self._categories[attempt.idea.category].append(attempt)
+        self._on_winning_paths.update(step.idea.category for step in (trail(best) if best else ()))
+
+    def figures(self) -> dict[str, Any]:
+        problems = sorted(self._problems, key=lambda one: (one["level"] or 0, one["number"] or 0, one["name"]))
+        levels: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for problem in problems:
+            levels["no level" if problem["level"] is None else f"level {problem['level']}"].append(problem)
+        if len(levels) > 1:
+            levels["all"] = problems
+        rounds = Counter(problem["round"] for problem in problems)
+        return {
+            "problems": problems,
+            "scores": {
+                name: [_scores(level, members, name) for level, members in levels.items()] for name in BASELINES
+            },
+            "failures": [pair for pair in self._statuses.most_common() if pair[0] != "verified"],
+            "categories": sorted(map(self._category, self._categories), key=lambda one: -one["paid"] / one["ideas"]),
+            "rounds": [rounds[number] for number in range(max(problem["last_round"] for problem in problems) + 1)],
+        }
+
+    def _category(self, name: str) -> dict[str, Any]:
+        """An idea pays when one of its implementations beats its parent beyond the noise."""
+        attempts = self._categories[name]
+        gains: dict[tuple[str, str], float] = {}
+        for attempt in attempts:
+            if attempt.parent and attempt.beats(attempt.parent):
+                idea = attempt.search_id, attempt.idea.id
+                gains[idea] = max(gains.get(idea, 0.0), attempt.speedup / attempt.parent.speedup)
+        return {
+            "name": name,
+            "ideas": len({(attempt.search_id, attempt.idea.id) for attempt in attempts}),
+            "paid": len(gains),
+            "gain": statistics.median(gains.values()) if gains else None,
+            "winning": self._on_winning_paths[name],
+        }
+
+
+def _scores(level: str, problems: list[dict[str, Any]], baseline: str) -> dict[str, Any]:
+    """fast_p counts over all problems, as KernelBench does: one with no kernel is a miss."""
+    speedups = sorted(problem[baseline] for problem in problems if problem[baseline])
+    or_pytorch = [max(1.0, problem[baseline] or 1.0) for problem in problems]
+    return {
+        "level": level,
+        "problems": len(problems),
+        "speedups": speedups,
+        "fast": [[p, sum(speedup > p for speedup in speedups) / len(problems)] for p in THRESHOLDS],
+        "mean": statistics.geometric_mean(speedups) if speedups else None,
+        "mean_of_all": statistics.geometric_mean(or_pytorch),
+    }
+
+
+def funnel(runs: Runs, rows: int) -> list[tuple[str, int]]:
+    attempts = runs.attempts.values()
+    return [
+        ("requests answered", len(runs.replies)),
+        ("ideas", len(runs.ideas)),
+        ("candidates", len(attempts) + runs.unjudged),
+        ("built and run", sum(attempt.first.status not in _NOT_RUN for attempt in attempts)),
+        ("verified", sum(attempt.verified for attempt in attempts)),
+        ("dataset rows", rows),
+    ]
+
+
+def spending(runs: Runs, device_seconds: float, rows: int) -> dict[str, tuple[float | None, float | None]]:
+    """In all, and for each row that the dataset keeps."""
+    costs = [spend.cost for spend in runs.replies.values() if spend.cost is not None]
+    totals = {
+        "tokens": sum(spend.tokens for spend in runs.replies.values()),
+        "cost": sum(costs) if costs else None,
+        "device_seconds": device_seconds,
+    }
+    return {name: (total, total / rows if rows and total is not None else None) for name, total in totals.items()}

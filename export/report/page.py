@@ -1,0 +1,93 @@
+"""Puts the page together. All that a run wrote travels as data, and the page's script shows it only as text."""
+
+import base64
+import hashlib
+import json
+import os
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ...schemas import InputError, KernelgroveError, package_version
+from ..files import TEMPLATES, render
+from ..runs import Attempt, Task, load_runs
+from ..scrub import Scrubber
+from ..selection import Selection
+from ..settings import ExportSettings
+from ..summary import ExportSummary
+from ..winners import best_of
+from .overview import Board, funnel, spending
+from .trees import Tree
+
+CODE_CHARACTERS = 30_000_000
+"""Of diffs, shared evenly among the problems. Winning paths are shown whatever they take."""
+_SCRIPTS = ("report-charts.js", "report-overview.js", "report-problem.js")
+
+
+def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | None = None) -> None:
+    """Writes one self-contained page about the runs, which may still be going on.
+
+    The funnel ends in the rows of `dataset`, or else in those that an export with default settings would have.
+    """
+    out = Path(out)
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"{out} is no name for the report: give a file that ends in .html")
+    loaded, scrubber = load_runs([Path(run) for run in runs]), Scrubber()
+    tasks: dict[tuple[str, str, str], Task] = {
+        task.contest: task for task in (*loaded.searches.values(), *loaded.qualifications)
+    }
+    contests: dict[tuple[str, str, str], list[Attempt]] = defaultdict(list)
+    for attempt in loaded.attempts.values():
+        contests[attempt.task.contest].append(attempt)
+
+    boards: dict[tuple[str, str], Board] = defaultdict(Board)
+    trees: list[str] = []
+    rows = dataset.configs["steps"].rows if dataset else 0
+    left_out, device_seconds = 0, 0.0
+    for contest, task in tqdm(sorted(tasks.items()), desc="report", unit="problem", delay=2, disable=None):
+        attempts, problem, facts = contests[contest], loaded.problems[task.problem_id], loaded.qualifications.get(task)
+        best = best_of(attempts)
+        tree = Tree(attempts, best, scrubber, CODE_CHARACTERS // len(tasks))
+        note = f"unverifiable: {scrubber.message(facts.reason or '')}" if facts and not facts.verifiable else None
+        boards[task.hardware, task.mode].add(problem, attempts, best, note, scrubber, tree=len(trees))
+        trees.append(_packed({"code": scrubber.code(problem.code), "nodes": tree.nodes, "ideas": tree.ideas}))
+        left_out, device_seconds = left_out + tree.left_out, device_seconds + tree.device_seconds
+        if dataset is None:
+            rows += len(Selection(attempts, ExportSettings(), scrubber, barred=None, train_on_rules=True).steps)
+
+    overview = {
+        "runs": sorted({Path(run).resolve().name for run in runs}),
+        "authors": sorted({(attempt.author.kind, attempt.author.name) for attempt in loaded.attempts.values()}),
+        "version": package_version(),
+        "device": "GPU" if any(task.device == "cuda" for task in tasks.values()) else "CPU",
+        "funnel": funnel(loaded, rows),
+        "spending": spending(loaded, device_seconds, rows),
+        "unjudged": loaded.unjudged,
+        "left_out": left_out,
+        "boards": [{"hardware": name, "mode": mode, **board.figures()} for (name, mode), board in boards.items()],
+    }
+    script = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    _replace(out, render("report.html", overview=_packed(overview), trees=trees, script=script, digest=digest))
+
+
+def _packed(value: Any) -> str:
+    """Base64 cannot end its element, and the browser unpacks a problem only when it is opened."""
+    return base64.b64encode(zlib.compress(json.dumps(value, separators=(",", ":")).encode())).decode()
+
+
+def _replace(out: Path, page: str) -> None:
+    partial = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_text(page, encoding="utf-8")
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise KernelgroveError(f"cannot write the report to {out}: {error.strerror or error}") from None
