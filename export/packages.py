@@ -169,7 +169,8 @@ def _write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path
         "backend": {"type": kernel.device},
         "digest": {"algorithm": "sha256", "files": digests},
     }
-    for name, data in {**files, "metadata.json": _json(metadata)}.items():
+    files["metadata.json"] = _encoded(_json(metadata))
+    for name, data in files.items():
         _put(folder / f"build/torch-{kernel.device}" / name, data)
     steps = [
         {

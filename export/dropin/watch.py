@@ -53,7 +53,8 @@ class Watch:
 
 def _stamp(tensor: torch.Tensor) -> object:
     version = 0 if tensor.is_inference() else tensor._version
-    return torch._C._is_cow_tensor(tensor), torch._C._data_address(tensor), tensor.storage_offset(), version
+    internals: Any = torch._C  # `data_ptr` would count as a write.
+    return internals._is_cow_tensor(tensor), internals._data_address(tensor), tensor.storage_offset(), version
 
 
 def _slots(model: torch.nn.Module) -> dict[str, tuple[dict[str, Any], str]]:

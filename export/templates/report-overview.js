@@ -8,7 +8,7 @@ const BASELINES = [
 
 function overviewView(report, board) {
   const notices = [
-    report.unjudged > 0 && `${count(report.unjudged)} candidates still wait for a verdict, and are not shown.`,
+    report.unjudged > 0 && `Candidates that still wait for a verdict, and are not shown: ${count(report.unjudged)}.`,
     report.left_out > 0 &&
       `To keep this page small, the diffs of ${count(report.left_out)} failed or slower candidates are left out. ` +
         "Every idea and verdict is here, and all the code of each winning path.",
