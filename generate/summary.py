@@ -135,7 +135,9 @@ class Tally:
             case Reply():
                 self.requests += 1
                 self.tokens += record.prompt_tokens + record.completion_tokens
-                self._spent["model"] += record.seconds or 0.0
+                if record.seconds:
+                    self._spent["model"] += record.seconds
+                    self._clock = self._clock or record.time - record.seconds
                 if record.cost is not None:
                     self.cost = (self.cost or 0.0) + record.cost
             case Judged():
@@ -198,7 +200,7 @@ class Tally:
             self.kernels[kernel.problem_id][id_], self._problem_of[id_] = kernel, kernel.problem_id
 
     def _clocked(self, time: float, judges: int, verdict: Verdict) -> None:
-        """Each command's clock runs from the start of its first verdict to the end of its last."""
+        """Each command's clock runs from the start of its first request or verdict to the end of its last verdict."""
         if judges and verdict.device_seconds:
             self._held += judges * max(0.0, time - (self._clock or time - verdict.device_seconds))
             self._busy += verdict.device_seconds

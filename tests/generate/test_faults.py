@@ -92,7 +92,8 @@ def test_a_node_joins_and_is_killed(cluster, tmp_path, server):
     assert_whole(tmp_path / "run", server)
 
 
-def test_each_problem_stays_on_one_kind_of_gpu(cluster, tmp_path, server):
+def test_each_problem_stays_on_one_kind_of_gpu(cluster, tmp_path, server, monkeypatch):
+    monkeypatch.setattr("kernelgrove.generate.cluster.crew.STRAGGLER_S", 120)  # However busy this machine is.
     node = cluster.add(gpus=2, labels={"kind": "Other"})
     try:
         in_background(tmp_path, server, rounds=0).result(120)

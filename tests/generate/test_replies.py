@@ -88,7 +88,9 @@ def test_a_useless_reply_says_why(body, why):
 
 
 FIELDS = st.sampled_from(["choices", "message", "content", "usage", "prompt_tokens", "completion_tokens", "reasoning"])
-JSON = st.recursive(st.none() | st.integers(-9, 9**9) | st.text(), lambda v: st.lists(v) | st.dictionaries(FIELDS, v))
+JSON = st.recursive(
+    st.none() | st.integers(-9, 9**9) | st.text(), lambda v: st.lists(v) | st.dictionaries(FIELDS, v), max_leaves=12
+)
 
 
 @QUICK

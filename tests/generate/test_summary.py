@@ -28,7 +28,7 @@ def summary_of(every_s, judges=1, build_s=0.0, model_s=0.0):
     [
         (summary_of(1.1, build_s=60), 0.91, "gpu"),
         (summary_of(4, build_s=60, model_s=5), 0.25, "build"),
-        (summary_of(1, judges=4, build_s=2, model_s=30), 0.25, "model"),
+        (summary_of(1, judges=4, build_s=2, model_s=30), 0.19, "model"),
     ],
 )
 def test_busy_share_and_bottleneck(summary, share, bottleneck):
