@@ -107,11 +107,15 @@ def _reply(line: dict[str, Any], settings: Settings, ledger: Ledger) -> Reply | 
     response: Any = line.get("response") if isinstance(line.get("response"), dict) else {}
     body, model = response.get("body"), settings.of_model(request.model)
     error = line.get("error") or (body.get("error") if isinstance(body, dict) else None)
-    if error or str(response.get("status_code") or 200) != "200":
+    if error or response.get("status_code") not in (None, 200, "200"):
         said = json.dumps(error or body)[:300]
         if REJECTED.search(said):
             return rejection(request, model, said)
         return f"an error, so the request is written again: {said}"
     if not isinstance(body, dict) or "choices" not in body:
         return "it has no response.body.choices, as a line of batch output must"
-    return read_completion(body, request, model)
+    reply = read_completion(body, request, model)
+    # A slip in a file must not use the request up; a reply that is meant to be empty has the field.
+    if not (reply.text or reply.reasoning or reply.finish_reason) and '"content":' not in json.dumps(body["choices"]):
+        return "its choices hold no message.content"
+    return reply

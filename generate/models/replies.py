@@ -48,7 +48,7 @@ def read_completion(body: Any, request: Request, model: ModelSettings, seconds: 
         thought, text = (thought, answer.lstrip()) if closed else (answer, "")
         reasoning += thought.replace("<think>", "", 1).strip()
     usage = _part(body, "usage", dict)
-    prompt_tokens, completion_tokens = _part(usage, "prompt_tokens", int), _part(usage, "completion_tokens", int)
+    prompt_tokens, completion_tokens = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     if estimated := prompt_tokens <= 0 or (completion_tokens <= 0 and bool(text or reasoning)):
         prompt_tokens = round(prompt_chars(request) / CHARS_PER_TOKEN)
         completion_tokens = round(len(text + reasoning) / CHARS_PER_TOKEN)
@@ -123,6 +123,11 @@ def _json_items(reply: str) -> list[str]:
             label = LABEL.match(_part(fields, "category", str))
             items.append(f"[{label[1]}] {text}" if label else text)
     return items
+
+
+def _count(usage: dict[str, Any], name: str) -> int:
+    whole = re.fullmatch(r"(\d{1,12})(\.0)?", str(usage.get(name)))
+    return int(whole[1]) if whole else 0
 
 
 def _part(fields: Any, name: str, kind: type) -> Any:

@@ -67,6 +67,13 @@ def test_reasoning_is_kept_apart(body):
     assert (reply.text, reply.reasoning) == ("answer", "thought")
 
 
+def test_usage_as_other_tools_write_it():
+    reply = read_completion(
+        completion("y") | {"usage": {"prompt_tokens": 5.0, "completion_tokens": "3"}}, REQUEST, PRICED
+    )
+    assert (reply.prompt_tokens, reply.completion_tokens, reply.tokens_estimated) == (5, 3, False)
+
+
 def test_missing_usage_is_estimated_and_priced():
     reply = read_completion(completion("y" * 70) | {"usage": None}, REQUEST, PRICED)
     assert (reply.prompt_tokens, reply.completion_tokens, reply.tokens_estimated) == (100, 20, True)
