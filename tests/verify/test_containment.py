@@ -85,7 +85,7 @@ def test_output_is_limited(verifier, device):
 
 def test_memory_is_limited(verifier):
     nursery = Nursery()
-    child = nursery.spawn("build.jobs:discover", Sandbox(limits=Limits(memory_bytes=512 << 20)))
+    child = nursery.spawn("build.discovery:discover", Sandbox(limits=Limits(memory_bytes=512 << 20)))
     child.channel.send(("", "import time\nhog = b'x' * (600 << 20)\ntime.sleep(9)", verifier.hardware(), set()))
     assert "used more than 512 MiB" in str(child.ending())
     child.close()

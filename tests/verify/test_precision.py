@@ -59,7 +59,7 @@ def test_a_sequential_float_sum_over_a_wide_row_is_fp32(verifier, device):
 def test_a_softmax_that_overflows_is_incorrect(verifier, device):
     verdict = verifier.verify(SOFTMAX, softmax(device, 1024, top="0"))
     assert verdict.status == "incorrect"
-    assert "up to 170" in verdict.detail
+    assert "over 100" in verdict.detail
 
 
 def test_another_formula_is_incorrect(verifier, device):

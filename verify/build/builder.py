@@ -1,13 +1,13 @@
 """Builds a candidate ahead of its judge."""
 
 import contextlib
-import functools
+import importlib.util
 import json
 import time
 import traceback
 import warnings
 from dataclasses import dataclass, field
-from importlib import metadata
+from pathlib import Path
 from typing import Self
 
 from ...schemas import Hardware, KernelgroveError, Problem, Verdict, VerifySettings
@@ -114,7 +114,7 @@ class Builder:
         extensions: list[Extension] = []
         with (
             cpu_turn(alone=False),
-            contextlib.closing(self._nursery.spawn("build.jobs:discover", Sandbox())) as child,
+            contextlib.closing(self._nursery.spawn("build.discovery:discover", Sandbox())) as child,
             contextlib.suppress(EOFError, OSError, ValueError, KeyError, TypeError),
         ):
             deadline = time.monotonic() + timeout_s
@@ -138,6 +138,6 @@ def _check_text(code: str) -> None:
         raise Refusal("no_code", "there is no complete Python file that defines ModelNew")
 
 
-@functools.cache
 def _torch_has_cuda() -> bool:
-    return any(str(file).endswith("libtorch_cuda.so") for file in metadata.files("torch") or ())
+    torch = importlib.util.find_spec("torch")
+    return torch is not None and Path(str(torch.origin)).with_name("lib").joinpath("libtorch_cuda.so").exists()

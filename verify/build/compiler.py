@@ -1,7 +1,6 @@
 """Builds one extension in a sandbox, through a cache that survives concurrent and killed builds."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import shutil
@@ -15,7 +14,7 @@ from ..refusal import Refusal
 from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
 from .diagnostics import first_errors, is_machine_fault, spill_bytes
 from .extension import Compiled, Extension
-from .shortcuts import precompilable_flags
+from .shortcuts import PRECOMPILED_HEADER, precompilable_flags
 
 _LIBRARY_BYTES = 512 << 20
 _LOG_BYTES = 8 << 20
@@ -58,20 +57,21 @@ class Compiler:
         return Compiled(extension=extension, error=first_errors(log))
 
     def _precompiled_header(self, extension: Extension, hardware: Hardware, timeout_s: float) -> Path | None:
-        """It costs more than one build saves, so the second build that wants it makes it, and no other waits."""
+        """Made by the first build that wants it; the others wait, which is quicker than going without."""
         flags = precompilable_flags(extension)
         if flags is None:
             return None
         with_cuda = bool(extension.cuda_sources or extension.with_cuda)
         folder = self._cache / "headers-1" / content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda)
         header = folder / "torch/extension.h.gch"
-        wanted_before = header.parent.exists()
         header.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(OSError, Refusal), locked(folder / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            if wanted_before and not header.exists():
+        with contextlib.suppress(OSError, Refusal), locked(folder / "lock"):
+            if not header.exists():
                 with contextlib.closing(self._nursery.spawn("build.jobs:precompile_header", Sandbox())) as child:
                     _ask(child, (flags, with_cuda, hardware), timeout_s)
                     shutil.move(child.scratch / header.name, header.with_suffix(".part"))
+                # A second #include of it looks for the plain header beside the precompiled one.
+                header.with_suffix("").write_text(PRECOMPILED_HEADER)
                 os.replace(header.with_suffix(".part"), header)
         return folder if header.exists() else None
 

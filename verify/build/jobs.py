@@ -1,10 +1,11 @@
-"""The sandboxed halves of building. None of them sees a GPU."""
+"""Runs the compilers, in a sandbox that sees no GPU."""
 
 import contextlib
-import ctypes
 import json
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -12,46 +13,13 @@ from unittest import mock
 import torch
 from torch.utils import cpp_extension
 
-from ...schemas import Hardware
 from ..process.supervisor import Context
 from .extension import Extension
-from .intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure, stock_load_inline
-from .shortcuts import write_slim_headers
+from .intercept import aim_at, is_build_failure, stock_load_inline
+from .shortcuts import PRECOMPILED_HEADER, write_slim_headers
+from .split import Split, split
 
-_NOT_BUILT = "not-built-yet.so"
-
-
-class _NeedsTheJudge(BaseException):
-    """Ends discovery, past any `except Exception` of the candidate's."""
-
-
-def discover(context: Context) -> None:
-    """Import a candidate only to learn what it builds. Extensions that are known to fail, fail here too."""
-    os.nice(5)
-    problem_code, code, hardware, failures = context.channel.recv()
-    found: list[Extension] = []
-
-    def tell(message: dict[str, Any]) -> None:
-        context.channel.send_bytes(json.dumps(message).encode())
-
-    def load(extension: Extension) -> Any:
-        found.append(extension)
-        tell({"extension": extension.model_dump()})
-        if extension.id in failures:
-            raise RuntimeError(f"{BUILD_FAILED} '{extension.name}'")
-        return mock.MagicMock() if extension.is_python_module else _NOT_BUILT
-
-    _pretend(hardware)
-    intercept(load, otherwise=mock.Mock(side_effect=_NeedsTheJudge))
-    try:
-        candidate = import_source(code, context.scratch / "candidate.py")
-        if len(found) < code.count("load_inline("):
-            with torch.device("meta"):
-                candidate.ModelNew(*import_source(problem_code, context.scratch / "problem.py").get_init_inputs())
-    except BaseException as error:
-        tell({"failed": bool(found) and found[-1].id in failures and is_build_failure(error)})
-    else:
-        tell({"failed": False})
+_NAMELESS = "-UTORCH_EXTENSION_NAME"
 
 
 def compile_extension(context: Context) -> None:
@@ -65,15 +33,11 @@ def compile_extension(context: Context) -> None:
     # With no GPU in sight, "native" would mean the compiler's default.
     target = f"-arch=sm_{hardware.arch.replace('.', '')}"
     cuda_flags = [flag.replace("-arch=native", target) for flag in extension.extra_cuda_cflags] + ["-Xptxas=-v"]
-    if precompiled:
-        arguments["extra_cflags"].append(f"-I{precompiled}")
-    slim = context.scratch / "slim"
-    built = False
-    if shortcuts and write_slim_headers(extension, Path(torch.__file__).parent / "include", slim):
-        built = _build(arguments | {"extra_cuda_cflags": [*cuda_flags, f"-I{slim}"]}, context.scratch)
+    arguments["extra_cuda_cflags"] = cuda_flags
+    built = shortcuts and _build_by_shortcut(extension, arguments, context.scratch, precompiled)
     if not built:
-        os.ftruncate(1, 0)  # Only the stock headers' errors count.
-        built = _build(arguments | {"extra_cuda_cflags": cuda_flags}, context.scratch)
+        os.ftruncate(1, 0)  # Only the stock build's errors count.
+        built = _build(arguments, context.scratch)
     context.channel.send_bytes((context.scratch / f"{extension.name}.so").read_bytes() if built else b"")
 
 
@@ -82,15 +46,60 @@ def precompile_header(context: Context) -> None:
     os.nice(5)
     flags, with_cuda, hardware = context.channel.recv()
     aim_at(hardware)
-    as_header = [*flags, "-UTORCH_EXTENSION_NAME", "-x c++-header"]
+    (context.scratch / "torch").mkdir()
+    (context.scratch / "torch/extension.h").write_text(PRECOMPILED_HEADER)
+    as_header = [*flags, _NAMELESS, f"-I{context.scratch}", "-x c++-header"]
     _build({"name": "header", "cpp_sources": [], "extra_cflags": as_header, "with_cuda": with_cuda}, context.scratch)
     with contextlib.suppress(FileNotFoundError):
         shutil.move("main.o", "extension.h.gch")
     context.channel.send_bytes(b"")
 
 
-def _build(arguments: dict[str, Any], folder: Path) -> bool:
-    stock_flags = cpp_extension._prepare_ldflags
+def _build_by_shortcut(extension: Extension, arguments: dict[str, Any], folder: Path, header: Path | None) -> bool:
+    if header is not None:
+        # A precompiled header is passed over unless the command line's macros are the same as when it was made.
+        arguments = arguments | {
+            "extra_cflags": [*extension.extra_cflags, _NAMELESS, f"-I{header}"],
+            "cpp_sources": [f"#define TORCH_EXTENSION_NAME {extension.name}", *extension.cpp_sources],
+        }
+        halves = split("\n".join(extension.cuda_sources), extension.extra_cuda_cflags)
+        if halves is not None and _build_apart(halves, arguments, folder):
+            return True
+    slim = folder / "slim"
+    if write_slim_headers(extension, Path(torch.__file__).parent / "include", slim):
+        return _build(arguments | {"extra_cuda_cflags": [*arguments["extra_cuda_cflags"], f"-I{slim}"]}, folder)
+    return header is not None and _build(arguments, folder)
+
+
+def _build_apart(halves: Split, arguments: dict[str, Any], folder: Path) -> bool:
+    (folder / "host.cpp").write_text(halves.host)
+    arguments = arguments | {
+        "no_implicit_headers": True,
+        "cpp_sources": ["#include <torch/extension.h>", *arguments["cpp_sources"]],
+        "cuda_sources": [halves.device],
+    }
+    if not _build(arguments, folder, "host.cpp"):
+        return False
+    if (complete := halves.instantiating(_undefined(folder / "host.o"))) != halves.device:
+        flags = [*arguments["extra_cuda_cflags"], "-static-global-template-stub=false"]
+        if not _build(arguments | {"cuda_sources": [complete], "extra_cuda_cflags": flags}, folder, "host.cpp"):
+            return False
+    missing = "\n".join(_undefined(folder / f"{arguments['name']}.so"))
+    return not any(re.search(rf"^(void )?{name}\b", missing, re.M) for name in halves.kernels)
+
+
+def _undefined(binary: Path) -> list[str]:
+    command = ["nm", "--undefined-only", "--demangle", "--format=posix", str(binary)]
+    listed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return [line.rstrip().rpartition(" ")[0] for line in listed.splitlines()]
+
+
+def _build(arguments: dict[str, Any], folder: Path, *more_files: str) -> bool:
+    """PyTorch's own build, which is told neither to load the library nor to link what is not there."""
+    stock_flags, stock_compile = cpp_extension._prepare_ldflags, cpp_extension._jit_compile
+
+    def compile_all(name: str, sources: list[str], *args: Any, **kwargs: Any) -> Any:
+        return stock_compile(name, [*sources, *(str(folder / file) for file in more_files)], *args, **kwargs)
 
     def link_flags(*args: Any, **kwargs: Any) -> list[str]:
         # A CPU-only PyTorch lacks these, and can still check a header-free CUDA kernel.
@@ -99,7 +108,9 @@ def _build(arguments: dict[str, Any], folder: Path) -> bool:
 
     cpp_extension.JIT_EXTENSION_VERSIONER.entries.clear()
     arguments = json.loads(json.dumps(arguments))  # The stock build changes the lists that it is given.
-    with mock.patch.multiple(cpp_extension, _import_module_from_library=mock.DEFAULT, _prepare_ldflags=link_flags):
+    with mock.patch.multiple(
+        cpp_extension, _import_module_from_library=mock.DEFAULT, _prepare_ldflags=link_flags, _jit_compile=compile_all
+    ):
         try:
             stock_load_inline(**arguments, build_directory=str(folder), verbose=True)
         except Exception as error:
@@ -107,20 +118,3 @@ def _build(arguments: dict[str, Any], folder: Path) -> bool:
                 print(f"error: {error}", flush=True)
             return False
     return True
-
-
-def _pretend(hardware: Hardware) -> None:
-    """Answer the questions that a candidate asks before it builds as the judge's process would."""
-    aim_at(hardware)
-    real_library = ctypes.CDLL
-
-    def library(name: str, *args: Any, **kwargs: Any) -> Any:
-        return mock.MagicMock() if str(name) == _NOT_BUILT else real_library(name, *args, **kwargs)
-
-    mock.patch.object(ctypes, "CDLL", library).start()
-    mock.patch.object(cpp_extension, "load", side_effect=_NeedsTheJudge).start()
-    if hardware.device == "cuda":
-        capability = tuple(map(int, hardware.arch.split(".")))
-        mock.patch.object(torch.cuda, "is_available", return_value=True).start()
-        mock.patch.object(torch.cuda, "get_device_capability", return_value=capability).start()
-        mock.patch.object(torch.cuda, "_lazy_init", side_effect=_NeedsTheJudge).start()

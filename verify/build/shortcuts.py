@@ -6,6 +6,11 @@ from pathlib import Path
 from .extension import Extension
 
 _PLAIN_FLAG = re.compile(r"-O[0-3]|-Ofast|-std=c\+\+\d\d|-fopenmp|-ffast-math|-funroll-loops|-march=native|-fPIC")
+# Tensors, their operators and pybind, but not the C++ front end, whose templates cost every file seconds even when
+# precompiled. A source that needs more fails to compile, and gets the stock build.
+PRECOMPILED_HEADER = "".join(
+    f"#include <torch/{name}>\n" for name in ("types.h", "csrc/Exceptions.h", "csrc/utils/pybind.h")
+)
 _DTYPES = {
     "kUInt8": "Byte",
     "kInt8": "Char",

@@ -16,6 +16,7 @@ MEANINGLESS = 0.2
 _ROUNDING = 2.0**-24
 _LOOSE = Distance(1e-2, 8e-2)
 _FEW_ELEMENTS = 64
+_LONGEST_CHAIN = 1 << 22  # One accumulator over more terms than this is wrong by whole per cents.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def bounds(evidence: Evidence) -> dict[Precision, Distance]:
 
 
 def _exact(evidence: Evidence) -> Distance:
-    terms, strict = evidence.longest_sum, evidence.strict
+    terms, strict = min(evidence.longest_sum, _LONGEST_CHAIN), evidence.strict
     few = evidence.elements < _FEW_ELEMENTS
     if evidence.half:
         return _floor(torch.finfo(evidence.half).eps) + (16 if few or evidence.harsh else 4) * strict

@@ -5,6 +5,7 @@ matrix, probabilities) still holds.
 """
 
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,9 +28,14 @@ class Distribution:
     """It looks for gross faults, such as overflow and cancellation, and not for the last bits."""
 
 
+def _gain() -> float:
+    """Another for each draw, or the mean of a large tensor would be the same every time, and could be guessed."""
+    return random.uniform(0.7, 1.3)
+
+
 def _uneven(values: torch.Tensor) -> torch.Tensor:
     """A gain for each index of each axis, so that no part of a tensor can stand in for the whole."""
-    leading = values.new_ones(())
+    leading = values.new_full((), _gain())
     for size in values.shape[:-1]:
         leading = leading[..., None] * values.new_empty(size).uniform_(0.6, 1.4)
     return values.mul_(leading[..., None]).mul_(values.new_empty(values.shape[-1]).uniform_(0.5, 1.5))
@@ -50,12 +56,16 @@ def _outliers(values: torch.Tensor, low: float) -> None:
 
 
 def _offset(values: torch.Tensor) -> None:
-    mean = 2000 if values.dtype.itemsize >= 4 else 16
+    mean = (2000 if values.dtype.itemsize >= 4 else 16) * _gain()
     values.uniform_(mean - _UNIT, mean + _UNIT)
 
 
 def _between(low: float, high: float) -> Callable[[torch.Tensor], object]:
-    return lambda values: values.uniform_(low * _UNIT, high * _UNIT)
+    def redraw(values: torch.Tensor) -> None:
+        size = _UNIT * _gain()
+        values.uniform_(low * size, high * size)
+
+    return redraw
 
 
 OWN = Distribution("own", "the problem's own inputs", harsh=False)
@@ -66,12 +76,12 @@ POSITIVE = Distribution("positive", "uneven positive inputs", lambda v: _uneven(
 PLAIN = (SIGNED, POSITIVE, OWN)
 HARSH = (
     (
-        Distribution("large", "inputs up to 170 in size", _between(-100, 100)),
-        Distribution("large-positive", "positive inputs up to 170", _between(0, 100)),
+        Distribution("large", "inputs of sizes over 100", _between(-100, 100)),
+        Distribution("large-positive", "positive inputs over 100", _between(0, 100)),
     ),
     (
-        Distribution("small", "inputs below 0.02 in size", _between(-0.01, 0.01)),
-        Distribution("small-positive", "positive inputs below 0.02", _between(0, 0.01)),
+        Distribution("small", "inputs of sizes near 0.01", _between(-0.01, 0.01)),
+        Distribution("small-positive", "positive inputs near 0.01", _between(0, 0.01)),
     ),
     (
         Distribution("offset", "inputs whose mean is far above their spread", _offset),

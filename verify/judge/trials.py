@@ -101,7 +101,7 @@ class TrialSet:
         yield from filter(None, (self._find(group[0].name, group, "random", "initial") for group in HARSH))
 
     def why_broken(self) -> str:
-        return "; ".join(list(dict.fromkeys(self._broken))[:3])
+        return self._broken[0] if self._broken else "it trips an assertion on the device"
 
     def stage(self, trial: Trial) -> Tensors:
         """Put the trial's inputs in the arena, and return the right outputs."""

@@ -45,7 +45,12 @@ def _warm_up() -> None:
     with mock.patch.object(torch.cuda, "is_available", return_value=False):
         import torch.utils.cpp_extension
     logging.disable(logging.NOTSET)
-    for entry in ("candidate.worker:main", "judge.referee:main", "build.jobs:discover"):
+    for entry in (
+        "candidate.worker:main",
+        "judge.referee:main",
+        "build.discovery:discover",
+        "build.jobs:compile_extension",
+    ):
         entry_point(entry)
     gc.freeze()
 
