@@ -3,7 +3,7 @@
 Ray, the openai client, the log and the search are real. The model is a loopback server with delays and 10% faults.
 The judge and the builder are stand-ins that only sleep, on pretend GPUs, so no figure here is about a real GPU.
 
-    python benchmarks/search_scaling.py        (about 25 minutes, most of them asleep)
+    python benchmarks/search_scaling.py        (about half an hour, most of it asleep)
 """
 
 import argparse
