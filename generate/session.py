@@ -180,7 +180,7 @@ def _until_stopped(
 ) -> None:
     try:
         asyncio.run(main())
-    except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the second.
+    except (KeyboardInterrupt, SystemExit):
         raise Paused("interrupted. The same command goes on") from None
     except Waiting as waiting:
         what_next = write_requests(run, settings, ledger) if settings.batch else None
