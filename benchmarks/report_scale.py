@@ -37,12 +37,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         run, out = Path(folder, "run"), Path(folder, "report.html")
         grown_run(run, problems, shown=kernel(0, lines=SHAPE["lines"]) * 2, **SHAPE)
+        began = time.process_time()
         timed(f"writing the report of {problems} problems", lambda: write_report([run], out))
-        print(f"the page has {out.stat().st_size / 1e6:.1f} MB")
+        print(f"that took {time.process_time() - began:.0f} s of CPU; the page has {out.stat().st_size / 1e6:.1f} MB")
         with offline_browser() as browser:
             page = browser.new_page()
             opening = timed("opening it", lambda: page.goto(out.as_uri()), page.locator("#problems").wait_for)
-            print(*page.locator(".tiles > :last-child, .notice").all_text_contents(), sep="\n")
+            print(*page.locator(".notice").all_text_contents() or ["nothing is left out"])
             timed("opening a problem", page.locator("#problems a").last.click, page.locator("#node").wait_for)
             timed("choosing a candidate", page.locator(".node.good").first.click)
     return int(opening > MAX_OPEN_SECONDS)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .loader import Loader, Unusable
 from .watch import Watch, state_of
@@ -45,6 +46,7 @@ class Instance:
         self._ours = {name: ours[place] for name, place in places.items()}
         self._places = places
         self._moving: list[str] = []
+        self._keeps_output = False
 
     def is_current(self, model: torch.nn.Module) -> bool:
         if self.watch.rearranged(model):
@@ -59,6 +61,10 @@ class Instance:
         """Runs both. Gives the kernel's output, or the reference's and what is wrong with the kernel's."""
         with self._starting(), torch.no_grad():
             output = self._module(*arguments)
+        # A kernel that holds on to its output, as a CUDA graph does, would overwrite one result with the next.
+        storages = [StorageWeakRef(one.untyped_storage()) for one in tree_leaves(output) if torch.is_tensor(one)]
+        output = _cloned(output)
+        self._keeps_output = not all(storage.expired() for storage in storages)
         buffers = {name: one.clone() for name, one in self._theirs.items() if name not in self._parameters}
         expected = reference()
         if not _close(output, expected):
@@ -79,7 +85,7 @@ class Instance:
             output = self._module(*arguments)
         if self._moving:
             self._hand_back()
-        return output
+        return _cloned(output) if self._keeps_output else output
 
     def _hand_back(self) -> None:
         """Running statistics belong in the model's own `state_dict`."""
@@ -145,6 +151,10 @@ def _switched(values: dict[int, bool]) -> Iterator[dict[int, bool]]:
         yield before
     finally:
         put(before)
+
+
+def _cloned(output: Any) -> Any:
+    return tree_map_only(torch.Tensor, torch.Tensor.clone, output)
 
 
 def _same(theirs: torch.Tensor, ours: torch.Tensor) -> bool:

@@ -23,7 +23,7 @@ from ..winners import best_of
 from .overview import Board, funnel, spending
 from .trees import Tree
 
-CODE_CHARACTERS = 30_000_000
+CODE_CHARACTERS = 250_000_000
 """Of diffs, shared evenly among the problems. Winning paths are shown whatever they take."""
 _SCRIPTS = ("report-charts.js", "report-overview.js", "report-problem.js")
 

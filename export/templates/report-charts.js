@@ -26,8 +26,22 @@ const note = (text) => el("p", { class: "note" }, text);
 const swatch = (colour) => el("span", { class: "swatch", style: `background:${colour}` });
 
 function table(head, rows) {
-  const row = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
-  return el("table", {}, el("thead", {}, row("th", head)), el("tbody", {}, rows.map((cells) => row("td", cells))));
+  const row = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, cell)),
+    );
+  return el(
+    "table",
+    {},
+    el("thead", {}, row("th", head)),
+    el(
+      "tbody",
+      {},
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
 }
 
 function bars(pairs, tone) {

@@ -32,7 +32,14 @@ function overviewView(report, board) {
     el(
       "div",
       { class: "grid" },
-      card("rounds", "The round in which each best kernel appeared", bars(board.rounds.map((n, i) => [`round ${i}`, n]), "good")),
+      card(
+        "rounds",
+        "The round in which each best kernel appeared",
+        bars(
+          board.rounds.map((n, i) => [`round ${i}`, n]),
+          "good",
+        ),
+      ),
       card("failures", "Failures by status", board.failures.length ? bars(board.failures, "bad") : note("None.")),
     ),
     problemsCard(board, report.boards.indexOf(board)),
@@ -57,7 +64,12 @@ function tiles({ problems, scores }) {
 function scoresCard(board) {
   const body = el("div", { class: "grid" });
   const choice = tabs(BASELINES, (baseline) => body.replaceChildren(...scoresOf(board, baseline)));
-  return card("scores", null, el("div", { class: "row" }, el("h2", {}, "fast_p: the share of problems with a speedup over p"), choice), body);
+  return card(
+    "scores",
+    null,
+    el("div", { class: "row" }, el("h2", {}, "fast_p: the share of problems with a speedup over p"), choice),
+    body,
+  );
 }
 
 function scoresOf(board, baseline) {
@@ -66,12 +78,18 @@ function scoresOf(board, baseline) {
   if (!measured.length) return [note("No kernel was timed against this baseline.")];
   const colour = (level, index) => (level.level === "all" ? "var(--ink)" : seriesColour(index));
   const across = speedupAxis(measured);
-  const up = { place: (share) => share, ticks: [0, 0.25, 0.5, 0.75, 1].map((value) => ({ value, label: percent(value), line: "rule" })) };
+  const up = {
+    place: (share) => share,
+    ticks: [0, 0.25, 0.5, 0.75, 1].map((value) => ({ value, label: percent(value), line: "rule" })),
+  };
   const curves = chart("fast_p by level", [640, 230], across, up, (point) =>
     levels.map((level, index) => {
       const share = (passed) => (level.speedups.length - passed) / level.problems;
       const steps = level.speedups.flatMap((p, passed) => [point(p, share(passed)), point(p, share(passed + 1))]);
-      return svg("polyline", { stroke: colour(level, index), points: [point(across.low, share(0)), ...steps].join(" ") });
+      return svg("polyline", {
+        stroke: colour(level, index),
+        points: [point(across.low, share(0)), ...steps].join(" "),
+      });
     }),
   );
   const head = ["", "problems", ...levels[0].fast.map(([p]) => `fast_${p}`), "geometric mean", "over all problems"];
@@ -107,35 +125,55 @@ function categoriesCard({ categories }) {
     "categories",
     "Which ideas pay",
     rows.length > 0 && table(["category", "ideas tried", "paid", "median gain", "on winning paths"], rows),
-    note(rows.length ? "An idea pays when one of its kernels beats its parent beyond the noise." : "No idea has been judged yet."),
+    note(
+      rows.length
+        ? "An idea pays when one of its kernels beats its parent beyond the noise."
+        : "No idea has been judged yet.",
+    ),
   );
 }
 
 function problemsCard({ problems }, boardNumber) {
-  const columns = { name: "problem", level: "level", eager: "over eager", compiled: "over compile", precision: "precision",
-    round: "round", verified: "verified", idea: "the idea that gave it" };
+  const columns = {
+    name: "problem",
+    level: "level",
+    eager: "over eager",
+    compiled: "over compile",
+    precision: "precision",
+    round: "round",
+    verified: "verified",
+    idea: "the idea that gave it",
+  };
   const body = el("div");
-  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the problems", input: show });
+  const filter = el("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter the problems",
+    input: show,
+  });
   let order = problems;
   let sortedBy = null;
   function sort(key) {
     const rising = (a, b) => ((a[key] ?? "") > (b[key] ?? "")) - ((a[key] ?? "") < (b[key] ?? ""));
-    order = sortedBy === key ? [...order].reverse() : [...problems].sort(key === "name" ? rising : (a, b) => rising(b, a));
+    order =
+      sortedBy === key ? [...order].reverse() : [...problems].sort(key === "name" ? rising : (a, b) => rising(b, a));
     sortedBy = key;
     show();
   }
   function show() {
     const wanted = (one) => `${one.name} ${one.idea}`.toLowerCase().includes(filter.value.toLowerCase());
-    const rows = order.filter(wanted).map((one) => [
-      el("a", { href: `#${boardNumber}/${one.tree}`, title: one.name }, one.name),
-      one.level ?? "–",
-      el("span", { class: one.doubt || !one.eager ? "soft" : "good" }, times(one.eager)),
-      times(one.compiled),
-      one.precision ?? "–",
-      one.round ?? "–",
-      `${one.verified} of ${one.candidates}`,
-      el("span", { title: one.idea }, one.doubt && el("i", { class: "soft" }, `(${words(one.doubt)}) `), one.idea),
-    ]);
+    const rows = order
+      .filter(wanted)
+      .map((one) => [
+        el("a", { href: `#${boardNumber}/${one.tree}`, title: one.name }, one.name),
+        one.level ?? "–",
+        el("span", { class: one.doubt || !one.eager ? "soft" : "good" }, times(one.eager)),
+        times(one.compiled),
+        one.precision ?? "–",
+        one.round ?? "–",
+        `${one.verified} of ${one.candidates}`,
+        el("span", { title: one.idea }, one.doubt && el("i", { class: "soft" }, `(${words(one.doubt)}) `), one.idea),
+      ]);
     const head = Object.entries(columns).map(([key, label]) => el("button", { click: () => sort(key) }, label));
     body.replaceChildren(table(head, rows));
   }

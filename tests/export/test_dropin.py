@@ -191,6 +191,23 @@ def test_unchanged_weights_cost_neither_a_new_instance_nor_the_reference(package
     torch.testing.assert_close(model(x), expected)
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_an_output_is_copied_only_if_the_kernel_would_overwrite_it(package, monkeypatch, keeps):
+    def change(folder):
+        code = (folder / "kernel.py").read_text()
+        kept = code.replace("torch.empty_like(data)", "derived.setdefault('y', torch.empty_like(data))")
+        (folder / "kernel.py").write_text(kept if keeps else code)
+
+    kernel = package(change=change)
+    model, inputs = kernel.ModelNew(), torch.randn(3, 64, 1024)
+    outputs = [model(inputs[0])]
+    if not keeps:
+        monkeypatch.setattr(torch.Tensor, "clone", None)
+    outputs += map(model, inputs[1:])
+    torch.testing.assert_close(torch.stack(outputs), kernel.Model.forward(model, inputs))
+    assert model.fallback_reason is None
+
+
 def test_copies_and_saved_models_have_their_own_weights(package):
     kernel = package()
     model, file = kernel.ModelNew(), io.BytesIO()
