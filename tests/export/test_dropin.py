@@ -18,6 +18,8 @@ import pytest
 import torch
 from candidate_kit import candidate, problem
 from kernelgrove.export import package_kernels
+from kernelgrove.generate import rules
+from kernelgrove.schemas import TRANSLATION_IDEA, Problem
 from torch.utils import cpp_extension
 
 STARTER = Path(__file__).parents[2] / "generate/starters/level2/1_linear_swish_clamp.py"
@@ -88,18 +90,18 @@ except LookupError as error:
 def collection(tmp_path_factory):
     folder = tmp_path_factory.mktemp("harvest")
     rows = [{"name": name, "problem": task.code, "kernel": code} for name, (task, code) in IMPORTED.items()]
+    starter = Problem.from_code(STARTER.read_text())
+    written = rules.write(rules.plan(starter, "cpu", "train"), None, TRANSLATION_IDEA, 0, 0)
+    rows.append({"name": STARTER.stem, "level": 2, "problem": starter.code, "kernel": written})
     (folder / "rows.json").write_text(json.dumps(rows))
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "OPENAI_"))}
-    for out, *words in (
-        ("searched", "run", STARTER, "--rounds=0", "--attempts=1"),
-        ("imported", "import", "rows.json"),
-    ):
-        command = [sys.executable, "-m", "kernelgrove", *words, "--out", out, "--device=cpu", "--no-compile-baseline"]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert (folder / out / "kernels/README.md").is_file() and (folder / out / "report.html").is_file()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [sys.executable, "-m", "kernelgrove", "import", "rows.json", "--out=run", "--device=cpu"]
+    command.append("--no-compile-baseline")
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (folder / "run/kernels/README.md").is_file() and (folder / "run/report.html").is_file()
     # Whether a kernel wins depends on the machine's load, so all are packaged.
-    summary = package_kernels([folder / "searched", folder / "imported"], folder / "best", everything=True)
+    summary = package_kernels([folder / "run"], folder / "best", everything=True)
     assert [best.prebuilt for best in summary.kernels] == [True] * 4, summary
     return folder / "best"
 
