@@ -1,8 +1,12 @@
 """How any stage of judging ends it early."""
 
-from ..schemas import Status, Verdict
+from ..schemas import KernelgroveError, Status, Verdict
 
 DETAIL_CHARACTERS = 4000
+
+
+class DeviceTaken(KernelgroveError):
+    """Neither the problem nor the candidate is to blame."""
 
 
 class Refusal(Exception):

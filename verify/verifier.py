@@ -14,6 +14,7 @@ from .build.builder import Build, Builder
 from .build.extension import Entry
 from .process.channel import send_files
 from .process.nursery import Child
+from .refusal import DeviceTaken
 from .toolchain import require_toolchain
 
 
@@ -43,6 +44,8 @@ class Verifier:
             except KernelgroveError:
                 try:  # In a new process, so that only the problem can be to blame, if the device still answers.
                     self._qualified[problem.id] = self._ask_about(problem, "qualify")
+                except DeviceTaken:
+                    raise
                 except KernelgroveError as error:
                     self._ask("hardware")
                     self._qualified[problem.id] = Qualification(

@@ -45,3 +45,13 @@ def test_an_output_that_holds_infinities(verifier, device):
     masked = problem("return x.masked_fill(x > 0.5, float('-inf'))")
     assert verifier.verify(masked, candidate(device, "y[i] = x[i] > 0.5f ? -INFINITY : x[i];")).status == "verified"
     assert verifier.verify(masked, candidate(device, "y[i] = x[i] > 0.5f ? -1e30f : x[i];")).status == "incorrect"
+
+
+def test_seeds_on_which_a_problem_is_constant_never_blame_the_candidate(verifier, device):
+    init = "self.gate = nn.Parameter(torch.randn(()))"
+    sometimes = problem("return x.relu() * (self.gate > 0) + 1", init=init)
+    forward = "y = torch.empty_like(x)\nlaunch(x.numel(), x, self.gate, y)\nreturn y"
+    body, pointers = "y[i] = fmaxf(x[i], 0) * (*gate > 0) + 1;", "const float *x, const float *gate, float *y"
+    code = candidate(device, body, forward, pointers, init)
+    statuses = {verifier.recheck(sometimes, code, compile_baseline=False).status for _ in range(4)}
+    assert statuses <= {"verified", "harness_error", "unverifiable"}

@@ -9,6 +9,7 @@ import torch
 from ...schemas import Device, Hardware, InputError
 from ..device.models import allow_tf32
 from ..device.stopwatch import Stopwatch
+from ..refusal import DeviceTaken
 from ..toolchain import cpu_name
 
 
@@ -58,3 +59,11 @@ def measure_hardware(device: Device, stopwatch: Stopwatch) -> Hardware:
 def release_memory() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+
+
+def require_free_device(device: Device) -> None:
+    """Running out of memory says nothing about a problem while other processes hold the GPU's."""
+    if device == "cuda":
+        free, total = torch.cuda.mem_get_info()
+        if free + torch.cuda.memory_reserved() < 0.85 * total:
+            raise DeviceTaken(f"other processes hold {(total - free) >> 30} GiB of the GPU's memory")

@@ -36,7 +36,7 @@ from ..refusal import Refusal
 from ..toolchain import compiler_version
 from .bout import Bout
 from .contestant import CandidateOutOfMemory, Contestant
-from .hardware import measure_hardware, release_memory, require_device
+from .hardware import measure_hardware, release_memory, require_device, require_free_device
 from .qualify import check_verifiable, describe
 from .race import Race
 from .reference import Reference
@@ -44,6 +44,7 @@ from .trials import DevicePoisoned, TrialSet
 
 _KERNELS_SHOWN = 16
 _FRUGAL_SHARE = 0.1
+_SEEDS_TRIED = 3
 
 
 def main(context: Context) -> None:
@@ -91,7 +92,6 @@ class Referee:
     def qualify(self, problem: Problem, banned: frozenset[str]) -> Qualification:
         try:
             trials = self._load(problem, banned)
-            check_verifiable(trials)
             with self._quiet():
                 return describe(trials.reference, self._hardware.name, self._stopwatch)
         except DevicePoisoned:
@@ -106,6 +106,8 @@ class Referee:
                 reason += "; install kernelgrove's `transformers` extra"
             synchronize(self._settings.device)  # Ends this process if the problem has left a sticky CUDA error.
         self.drop(problem.id)
+        if "memory" in reason.lower():
+            require_free_device(self._settings.device)
         return Qualification(problem_id=problem.id, hardware=self._hardware.name, verifiable=False, reason=reason)
 
     def judge(
@@ -130,6 +132,8 @@ class Referee:
                 verdict = Verdict(status="harness_error", detail=f"the verifier ran out of memory: {str(error)[:200]}")
             except Refusal as refusal:
                 verdict = refusal.verdict()
+                if refusal.status == "unverifiable":  # It did qualify, on other seeds, so a retry may succeed.
+                    verdict = Verdict(status="harness_error", detail=f"on new seeds, {refusal.detail}")
                 break
             finally:
                 contestant.child.kill()
@@ -202,14 +206,26 @@ class Referee:
         )
 
     def _load(self, problem: Problem, banned: frozenset[str]) -> TrialSet:
-        if self._warm is None or self._warm.reference.problem.id != problem.id:
+        """Only trials that can tell right from wrong are kept. Unlucky weights can make a problem constant."""
+        if self._warm is not None and self._warm.reference.problem.id == problem.id:
+            return self._warm
+        for tries_left in reversed(range(_SEEDS_TRIED)):
             self.unload()
-            trials = self._calibrated.setdefault(problem.id, TrialSet(banned))
-            trials.attach(
-                Reference(problem, self._settings, self._folder, trials.weights_seed), self._hardware.memory_bytes
-            )
-            self._warm = trials
-        return self._warm
+            trials = self._calibrated.get(problem.id) or TrialSet(banned)
+            reference = Reference(problem, self._settings, self._folder, trials.weights_seed)
+            trials.attach(reference, self._hardware.memory_bytes)
+            self._warm, has_weights = trials, len(reference.models) > 1
+            del reference
+            try:
+                if problem.id not in self._calibrated:
+                    check_verifiable(trials)
+                break
+            except BaseException as error:
+                self.unload()
+                if not (isinstance(error, Refusal) and has_weights and tries_left):
+                    raise
+        self._calibrated[problem.id] = trials
+        return trials
 
     def _next_contestant(self) -> Contestant:
         contestant, self._spare = self._spare or Contestant(self._nursery, self._settings), None

@@ -1,0 +1,46 @@
+"""The commands and the reward function."""
+
+import json
+import os
+import subprocess
+import sys
+
+from candidate_kit import COPY, VERDICTS, candidate, problem, stored_problem
+
+from kernelgrove.verify import KernelReward
+
+
+def kernelgrove(*arguments, **environment):
+    command = [sys.executable, "-P", "-m", "kernelgrove", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_verify_prints_one_verdict_a_candidate_in_order(tmp_path):
+    windows = tmp_path / "windows.py"
+    windows.write_bytes((VERDICTS / "cpu/relu_prints.py").read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    candidates = [windows, VERDICTS / "replies/refusal.md", VERDICTS / "cpu/relu_syntax_error.py"]
+    done = kernelgrove("verify", VERDICTS / "problems/relu.py", *candidates, "--device", "cpu", "--json")
+    assert [json.loads(line)["status"] for line in done.stdout.splitlines()] == ["verified", "no_code", "build_error"]
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_a_missing_file_or_compiler_gets_one_line():
+    relu, plain = VERDICTS / "problems/relu.py", VERDICTS / "cpu/relu_plain.py"
+    for done, cause in [
+        (kernelgrove("verify", relu, "absent.py"), "absent.py"),
+        (kernelgrove("verify", "absent.py", plain), "absent.py"),
+        (kernelgrove("verify", relu, plain, CXX="no-such-compiler"), "no-such-compiler"),
+    ]:
+        assert done.returncode == 2 and cause in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
+
+
+def test_the_reward_is_zero_for_a_failure_and_none_where_there_is_no_label():
+    relu, constant = problem("return x.relu()").code, stored_problem("always_zero").code
+    right = f"```python\n{candidate('cpu')}```"
+    completions = [[{"role": "assistant", "content": right}], candidate("cpu", COPY), "No.", right]
+    reward = KernelReward()
+    try:
+        rewards = reward(completions=completions, problem=[relu, relu, relu, constant], prompts=[""] * 4)
+    finally:
+        reward.close()
+    assert rewards[0] > 0.3 and rewards[1:] == [0, 0, None]
