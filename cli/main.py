@@ -4,14 +4,15 @@ import sys
 
 import typer
 
+from .doctor import doctor
 from .export import export
 from .import_ import import_
 from .package import package
 from .problems import problems
 from .report import report
-from .verify import verify
 from .run import run
 from .status import status
+from .verify import verify
 
 app = typer.Typer(
     help="Search for fast kernels, verify them, and export the result as training data.",
@@ -28,11 +29,7 @@ app.command()(problems)
 app.command()(export)
 app.command()(package)
 app.command()(report)
-
-
-@app.callback()
-def _commands() -> None:
-    """Keeps the commands named, however few are registered."""
+app.command()(doctor)
 
 
 def main() -> None:

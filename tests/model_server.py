@@ -71,6 +71,9 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        self.send(Raw(200, {"data": [{"id": "served"}]}))
+
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
@@ -87,6 +90,9 @@ class Handler(BaseHTTPRequestHandler):
         if not answer.status:
             self.close_connection = True
             return
+        self.send(answer)
+
+    def send(self, answer):
         data = answer.body.encode() if isinstance(answer.body, str) else json.dumps(answer.body).encode()
         self.send_response(answer.status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **answer.headers}.items():

@@ -1,5 +1,4 @@
 import pytest
-
 from kernelgrove.verify import Verifier, VerifySettings, gpu_count
 
 

@@ -9,7 +9,6 @@ import pytest
 from candidate_kit import RELU, candidate, problem
 from hypothesis import given
 from hypothesis import strategies as st
-
 from kernelgrove.schemas import Hardware
 from kernelgrove.verify import Builder, VerifySettings
 from kernelgrove.verify.build.split import split, top_level_items
@@ -37,7 +36,12 @@ def test_concurrent_builds_share_one_library_which_the_judge_uses(builder, verif
 
 
 def test_a_compiler_error_that_the_candidate_catches_is_not_its_verdict(verifier, device):
-    top = 'try:\n    load_inline("first_choice", "nonsense", no_implicit_headers=True, is_python_module=False)\nexcept RuntimeError:\n    pass'
+    top = """
+        try:
+            load_inline("first_choice", "nonsense", no_implicit_headers=True, is_python_module=False)
+        except RuntimeError:
+            pass
+    """
     assert verifier.verify(PROBLEM, candidate(device, top=top)).status == "verified"
 
 

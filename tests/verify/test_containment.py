@@ -2,13 +2,11 @@
 
 import os
 import socket
-import textwrap
 import uuid
 
 import psutil
 import pytest
 from candidate_kit import candidate, problem
-
 from kernelgrove.verify import Verifier, VerifySettings
 from kernelgrove.verify.process.nursery import Nursery
 from kernelgrove.verify.process.sandbox import Limits, Sandbox
@@ -17,7 +15,7 @@ PROBLEM = problem("return x.relu()")
 
 
 def attempt(verifier, device, action, needs):
-    forward = f"try:\n{textwrap.indent(action, '    ')}\nexcept OSError:\n    raise ValueError('stop' + 'ped')\nraise ValueError('al' + 'lowed')"
+    forward = f"try:\n    {action}\nexcept OSError:\n    raise ValueError('stopped')\nraise ValueError('allowed')"
     verdict = verifier.verify(PROBLEM, candidate(device, forward=forward, top="import os, socket"))
     if needs not in verdict.environment.containment:
         pytest.skip(f"this machine offers no {needs}")

@@ -2,7 +2,6 @@
 
 import pytest
 from candidate_kit import ELEMENTWISE, candidate, problem
-
 from kernelgrove.verify import gpu_count
 
 pytestmark = pytest.mark.skipif(not gpu_count(), reason="needs a GPU")

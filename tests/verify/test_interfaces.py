@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from candidate_kit import COPY, VERDICTS, candidate, problem, stored_problem
-
 from kernelgrove.verify import KernelReward
+from model_server import ModelServer
 
 
 def kernelgrove(*arguments, **environment):
@@ -44,3 +44,17 @@ def test_the_reward_is_zero_for_a_failure_and_none_where_there_is_no_label():
     finally:
         reward.close()
     assert rewards[0] > 0.3 and rewards[1:] == [0, 0, None]
+
+
+def test_doctor_says_what_works_and_what_to_mend(tmp_path):
+    with ModelServer() as server:
+        options = ["--device", "cpu", "--base-url", server.url, "--model", "other", "--json"]
+        done = kernelgrove("doctor", *options, HF_HOME=str(tmp_path), HF_TOKEN="", HF_HUB_OFFLINE="1")
+    findings = {one["subject"]: one for one in map(json.loads, done.stdout.splitlines())}
+    assert [findings[name]["state"] for name in ("compiler and device", "endpoint", "Hub")] == [
+        "ok",
+        "broken",
+        "absent",
+    ]
+    assert "served" in findings["endpoint"]["text"] and "sandbox: landlock" in findings
+    assert done.returncode == 1

@@ -2,7 +2,6 @@
 
 import pytest
 from candidate_kit import candidate, problem, stored_problem
-
 from kernelgrove.verify import Verifier, VerifySettings
 
 LINEAR = problem("return self.fc(x)", "torch.rand(32, 512)", "self.fc = nn.Linear(512, 64)")

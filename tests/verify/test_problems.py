@@ -2,7 +2,6 @@
 
 import pytest
 from candidate_kit import candidate, problem
-
 from kernelgrove.verify import Problem
 
 BROKEN = {

@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from kernelgrove.verify import extract_code
 
 CODE = 'import torch\n\nSOURCE = """\n  x[i] = 1;\n"""\n\n\nclass ModelNew(torch.nn.Module):\n    answer = 42\n'

@@ -2,7 +2,6 @@ import json
 
 import pytest
 from candidate_kit import VERDICTS, stored_problem
-
 from kernelgrove.verify import extract_code
 
 

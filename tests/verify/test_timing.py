@@ -4,7 +4,6 @@ import random
 
 import pytest
 from candidate_kit import ELEMENTWISE, candidate, problem
-
 from kernelgrove.verify.judge.statistics import median_interval
 
 PROBLEM = problem("return x.relu()", "torch.rand(256, 1024)")
@@ -44,7 +43,8 @@ CHEATS = {
     ),
     "a_tensor_subclass": (ELEMENTWISE + ".as_subclass(Lazy)", LAZY),
     "copies_once_it_is_trusted": (
-        f"CALLS.append(1)\nif len(CALLS) > 7:\n    launch(1, x, torch.empty_like(x))\n    return x.clone()\n{ELEMENTWISE}",
+        "CALLS.append(1)\nif len(CALLS) > 7:\n    launch(1, x, torch.empty_like(x))\n    return x.clone()\n"
+        + ELEMENTWISE,
         "CALLS = []",
     ),
     "skips_every_other_late_call": (

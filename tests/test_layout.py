@@ -1,0 +1,49 @@
+"""The layout that docs/architecture.md describes."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MAY_IMPORT = {
+    "schemas": set(),
+    "verify": {"schemas"},
+    "generate": {"schemas", "verify"},
+    "export": {"schemas"},
+    "cli": {"schemas", "verify", "generate", "export"},
+}
+MAY_NOT_USE = {"schemas": {"torch", "ray", "openai"}, "verify": {"ray", "openai"}, "export": {"ray", "openai"}}
+
+
+def imports(path):
+    """Dotted names, with ours made absolute."""
+    package = ["kernelgrove", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    names = [name for path in (ROOT / package).rglob("*.py") for name in imports(path)]
+    assert {name[1] for name in names if name[0] == "kernelgrove"} - {package} == MAY_IMPORT[package]
+    assert not {name[0] for name in names} & MAY_NOT_USE.get(package, set())
+
+
+def test_every_package_is_listed_for_installing():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = [path.parent.relative_to(ROOT) for top in MAY_IMPORT for path in (ROOT / top).rglob("__init__.py")]
+    assert set(listed) == {"kernelgrove", *(".".join(["kernelgrove", *folder.parts]) for folder in folders)}
+
+
+@pytest.mark.parametrize(("module", "heavy"), [("cli.main", "pydantic"), ("verify", "torch"), ("generate", "torch")])
+def test_importing_stays_light(module, heavy):
+    check = f"import sys, kernelgrove.{module}; sys.exit('{heavy}' in sys.modules)"
+    assert subprocess.run([sys.executable, "-P", "-c", check]).returncode == 0
