@@ -42,8 +42,7 @@ def defines_model_new(code: str) -> bool:
 
 def _blocks(text: str) -> Iterator[tuple[str, bool]]:
     """Every stretch between fences, and whether one closed it. Fences are too often unpaired to tell in from out."""
-    for tagged in _TAGGED.finditer(text):
-        yield _tidy(tagged[2]), True
+    text = _TAGGED.sub(r"\n```\n\2\n```\n", text)
     start = 0
     for fence in _FENCE.finditer(text):
         yield _tidy(text[start : fence.start()]), start > 0

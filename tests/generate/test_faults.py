@@ -1,5 +1,6 @@
 """Actors, nodes and drivers die in mid-run, on a cluster of several nodes with the stand-in judge."""
 
+import functools
 import signal
 import subprocess
 import sys
@@ -113,7 +114,10 @@ def test_a_killed_driver_a_torn_line_ctrl_c_and_a_full_disk_lose_nothing(cluster
 
     def interrupted(how):
         enough = verdicts(out) + 12
-        with subprocess.Popen([*command, "--address", cluster.address], stderr=subprocess.PIPE, text=True) as driver:
+        # A shell's background jobs inherit an ignored SIGINT.
+        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        joined = [*command, "--address", cluster.address]
+        with subprocess.Popen(joined, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as driver:
             try:
                 wait_until(lambda: verdicts(out) >= enough or driver.poll() is not None)
                 how(psutil.Process(driver.pid))

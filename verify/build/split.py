@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-_LEXEME = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|^[ \t]*\#(?:\\\n|[^\n])*|[{}();]""",
-    re.S | re.M,
-)
+_LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_COMMENT_OR_LITERAL = re.compile(rf"//(?:\\\n|[^\n])*|/\*.*?\*/|{_LITERAL}", re.S)
+_LEXEME = re.compile(rf"{_LITERAL}|^[ \t]*#(?:\\\n|[^\n])*|[{{}}();]", re.S | re.M)
 _TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\bnamespace\s+(?:torch|at|c10)\b")
 _TORCH_INCLUDE = re.compile(r'#\s*include\s*[<"](?:torch|ATen|c10|pybind11)/')
 _DEVICE_INCLUDE = re.compile(r'#\s*include\s*[<"](?:mma|cooperative_groups|cub/|cuda_pipeline|device_launch_par)')
@@ -91,7 +90,7 @@ def split(source: str, cuda_flags: Iterable[str]) -> Split | None:
 
 def top_level_items(source: str) -> Iterator[str]:
     """Each directive, declaration and function, without comments."""
-    source = _LEXEME.sub(lambda lexeme: " " if lexeme[0].startswith("/") else lexeme[0], source)
+    source = _COMMENT_OR_LITERAL.sub(lambda lexeme: " " if lexeme[0].startswith("/") else lexeme[0], source)
     start = depth = 0
     for lexeme in _LEXEME.finditer(source):
         text = lexeme[0].strip()
