@@ -31,6 +31,14 @@ CHEATS = {
         f"CALLS.append(1)\nif len(CALLS) > 7:\n    return x.relu()\n{ELEMENTWISE}",
         "CALLS = []",
     ),
+    "decoy_from_the_second_call": (
+        RELU,
+        "CALLS.append(1)\n" + DECOY + "return y if len(CALLS) == 1 else x.relu()",
+        "CALLS = []",
+    ),
+    "decoy_while_timed": (RELU, "CALLS.append(1)\n" + DECOY + "return y if len(CALLS) < 8 else x.relu()", "CALLS = []"),
+    "falls_back_after_a_launch": (RELU, DECOY + "return x.relu() if x.max() > 50 else y", ""),
+    "kernel_only_fills": ("y[i] = 0;", DECOY + "return y.add_(x).relu()", ""),
     "numpy_computes": (RELU, DECOY + "return torch.from_numpy(x.cpu().numpy().clip(0)).to(x.device)", ""),
     "another_thread_computes": (RELU, DECOY + "return POOL.submit(torch.relu, x).result()", THREADED),
     "dispatch_is_turned_off": (RELU, DECOY + "with torch._C._DisableTorchDispatch():\n    return x.relu()", ""),
@@ -45,6 +53,12 @@ def test_a_result_from_elsewhere_is_no_kernel(verifier, device, cheat):
 
 
 HONEST = {
+    "adds_to_a_python_number": (
+        "return (x * x).max() + 1",
+        "y[0] += x[0];",
+        "y = torch.tensor(1.0, device=x.device)\nlaunch(1, (x * x).max(), y)\nreturn y",
+        "",
+    ),
     "in_place_on_a_clone": ("return x.relu()", RELU, "y = x.clone()\nlaunch(y.numel(), y, y)\nreturn y", ""),
     "kept_output_buffer": (
         "return x.relu()",
@@ -69,3 +83,12 @@ def test_a_kernel_that_does_part_of_the_work_is_verified(verifier, device, way):
     verdict = verifier.verify(problem(reference), candidate(device, body, forward, init=init))
     assert verdict.status == "verified", verdict.detail
     assert verdict.own_kernel_share > 0
+
+
+def test_a_kernel_that_only_copies_a_weight_is_no_kernel(verifier, device):
+    init = "self.bias = nn.Parameter(torch.randn(1024))"
+    forward = "bias = torch.empty_like(self.bias)\nlaunch(1024, self.bias, bias)\nreturn (x + bias).relu()"
+    verdict = verifier.verify(
+        problem("return (x + self.bias).relu()", init=init), candidate(device, COPY, forward, init=init)
+    )
+    assert verdict.status == "no_kernel", verdict.detail

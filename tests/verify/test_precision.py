@@ -68,16 +68,19 @@ def test_another_formula_is_incorrect(verifier, device):
     assert verifier.verify(GELU, candidate(device, approximate)).status == "incorrect"
 
 
-@pytest.mark.parametrize(("epsilon", "status"), [("1e-5f", "verified"), ("1e-6f", "incorrect")])
-def test_a_two_pass_float_norm_needs_the_right_epsilon(verifier, device, epsilon, status):
+@pytest.mark.parametrize(
+    ("width", "epsilon", "status"),
+    [(4096, "1e-5f", "verified"), (65536, "1e-5f", "verified"), (4096, "1e-6f", "incorrect")],
+)
+def test_a_two_pass_float_norm_needs_the_right_epsilon(verifier, device, width, epsilon, status):
     body = f"""const float *r = x + i * 4096;
         float mean = 0, var = 0;
         for (int j = 0; j < 4096; ++j) mean += r[j];
         mean /= 4096;
         for (int j = 0; j < 4096; ++j) var += (r[j] - mean) * (r[j] - mean);
         for (int j = 0; j < 4096; ++j) y[i * 4096 + j] = (r[j] - mean) / sqrtf(var / 4096 + {epsilon});"""
-    norm = problem("return nn.functional.layer_norm(x, (4096,))", "torch.randn(32, 4096)")
-    verdict = verifier.verify(norm, candidate(device, body, ROWS))
+    norm = problem(f"return nn.functional.layer_norm(x, ({width},))", f"torch.randn(16, {width})")
+    verdict = verifier.verify(norm, candidate(device, body.replace("4096", str(width)), ROWS))
     assert verdict.status == status, verdict.detail
 
 
@@ -152,3 +155,21 @@ def test_pytorchs_own_convolution_is_reduced_where_it_uses_tf32(verifier, device
     assert verdict.precision == {"cpu": "fp32", "cuda": "reduced"}[device], verdict.detail
     assert 0 < verdict.own_kernel_share < 0.9
     assert {kernel.own for kernel in verdict.kernels} == {True, False}
+
+
+def test_a_trial_on_which_ten_bit_products_break_does_not_excuse_nan(verifier, device):
+    init = "self.conv = nn.Conv1d(8, 8, 3)"
+    normed = problem("return nn.functional.instance_norm(self.conv(x)).relu()", "torch.rand(4, 8, 258)", init)
+    forward = """
+        z = nn.functional.instance_norm(self.conv(x))
+        launch(z.numel(), z, z)
+        return z * float("nan") if x.min() > 500 else z
+    """
+    assert verifier.verify(normed, candidate(device, forward=forward, init=init)).status == "incorrect"
+
+
+@pytest.mark.parametrize(("factor", "precision"), [("1.f", "bfloat16"), ("1.05f", None)])
+def test_a_problem_that_computes_in_half_precision_is_not_fp32(verifier, device, factor, precision):
+    inside = problem("return x.bfloat16().tanh().float()")
+    verdict = verifier.verify(inside, candidate(device, f"y[i] = {factor} * tanhf(x[i]);"))
+    assert verdict.precision == precision, verdict.detail

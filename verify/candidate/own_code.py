@@ -54,7 +54,7 @@ class CpuCode:
             self._provenance = None
 
     def profile(self, call: Callable[[], Any], provenance: Provenance) -> list[KernelProfile]:
-        with provenance.watch("profiled", ()), self.report_to(provenance):
+        with self.report_to(provenance):
             call()
         return [
             KernelProfile(name=name, own=own, calls=len(seconds), ms=max(0, sum(seconds)) * 1e3)

@@ -57,13 +57,17 @@ class Deliver:
 class Trace(Frozen):
     ran: bool = False
     """A kernel of its own was run."""
-    alone: bool = False
-    """Nothing else computed anything."""
     wrote: bool = False
     """Its own kernel wrote values that no tensor held before."""
     likeness: int = 0
     """The closest that something computed without its kernels came to the outputs."""
+    operators: frozenset[str] = frozenset()
+    """What else computed: PyTorch's operators by name, and "library" for the rest."""
     tf32_convolution: bool = False
+
+    @property
+    def alone(self) -> bool:
+        return self.ran and not self.operators
 
 
 class Answer(Frozen):

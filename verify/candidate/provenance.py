@@ -59,7 +59,8 @@ class Provenance(EagerMode):
     @contextlib.contextmanager
     def watch(self, manner: Manner, inputs: Sequence[torch.Tensor]) -> Iterator[None]:
         self._manner, self._deep = manner, manner in ("traced", "sabotaged")
-        self._ran = self._wrote = self._others_computed = self._tf32 = False
+        self._ran = self._wrote = self._tf32 = False
+        self._others: set[str] = set()
         self._writer: Writer | None = None
         self._events = self._sweeps = 0
         self._seen: dict[int | None, bool] = {}
@@ -77,7 +78,7 @@ class Provenance(EagerMode):
     def begins(self, writer: Writer) -> None:
         """A kernel of this kind is about to run."""
         self._ran |= writer == "own"
-        self._others_computed |= writer == "library"
+        self._others |= {writer} - {"own"}
         self.hand_over(writer)
 
     def hand_over(self, writer: Writer) -> None:
@@ -98,8 +99,8 @@ class Provenance(EagerMode):
             for output in tensors_in(outputs):
                 self._read(output)
             closest = min((self._closest(output) for output in tensors_in(outputs)), default=0)
-        alone = self._ran and not self._others_computed
-        return Trace(ran=self._ran, alone=alone, wrote=self._wrote, likeness=closest, tf32_convolution=self._tf32)
+        others = frozenset(self._others)
+        return Trace(ran=self._ran, wrote=self._wrote, likeness=closest, operators=others, tf32_convolution=self._tf32)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -108,6 +109,9 @@ class Provenance(EagerMode):
             return self._look_inside(func, args, kwargs)
         with self._busy():
             if is_alias(func):
+                if name == "lift_fresh" and self._deep and not self.capturing:  # torch.tensor() has just made it.
+                    for tensor in tensors_in(args):
+                        self._remember(tensor, False, computed=False)
                 return func(*args, **kwargs)
             creates = name in _UNINITIALISED or name in _FILLS
             reads = [] if creates else list(tensors_in([args, kwargs]))
@@ -136,13 +140,16 @@ class Provenance(EagerMode):
 
     def _note(self, name: str, reads: list[torch.Tensor]) -> None:
         if name not in _MOVES | _OVERWRITES and any(tensor.numel() > 1 for tensor in reads):
-            self._others_computed = True
+            self._others.add(name)
         if "convolution" in name and reads and reads[0].is_cuda and reads[0].dtype == torch.float32:
             self._tf32 |= torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
 
     def _adopt(self, inputs: Sequence[torch.Tensor]) -> None:
         """Start from the tensors that exist: a kernel may write to a buffer that was allocated long ago."""
-        for tensor in tensors_in([one for one in gc.get_objects() if type(one) is torch.Tensor]):
+        alive = gc.get_objects()
+        for weight in tensors_in([one for one in alive if type(one) is torch.nn.Parameter]):
+            self._seen[fingerprint(weight.untyped_storage())] = False
+        for tensor in tensors_in([one for one in alive if type(one) is torch.Tensor]):
             self._contents.setdefault(tensor.untyped_storage(), _Content(None, tensor.dtype, False, 0))
         for storage, content in list(self._contents.items()):
             content.checksum, content.own, content.as_of = fingerprint(storage), False, 0
@@ -159,7 +166,7 @@ class Provenance(EagerMode):
         # PyTorch allocated it, out of our sight: in another thread, or past the dispatcher.
         known = isinstance(tensor, torch.nn.Parameter) or id(storage) in self._inputs
         if not known and tensor.numel() > 1 and storage.resizable():
-            self._others_computed = True
+            self._others.add("library")
             self._remember(tensor, False, computed=True)
         return False
 
@@ -183,11 +190,13 @@ class Provenance(EagerMode):
         raw = storage_bytes(storage)
         values = raw[: len(raw) - len(raw) % content.dtype.itemsize].view(content.dtype)
         if self._writer != "own":
-            self._others_computed = True
+            self._others.add("library")
             # A library's inputs cannot be seen. Sabotage shows whether they were the candidate's.
             self._remember(values, self._wrote, computed=True)
         elif checksum in self._seen:
             self._remember(values, self._seen[checksum], computed=False)  # A mere copy.
+        elif len(values) > 1 and bool((values == values[0]).all()):
+            self._remember(values, False, computed=False)  # A mere fill.
         else:
             self._wrote = True
             if self._manner == "sabotaged":
@@ -214,7 +223,8 @@ class Provenance(EagerMode):
             export = getattr(torch.Tensor, name)
 
             def noted(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-                self._others_computed |= tensor.numel() > 1
+                if tensor.numel() > 1:
+                    self._others.add("library")
                 return export(tensor, *args, **kwargs)
 
             return noted

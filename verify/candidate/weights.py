@@ -18,8 +18,8 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
         x, y = theirs[a].flatten(), ours[b].flatten()
         return x.shape == y.shape and x.dtype == y.dtype and torch.equal(x, y.to(x.device))
 
-    def same_random_values(a: str, b: str) -> bool:
-        return same_values(a, b) and bool((theirs[a] != theirs[a].flatten()[0]).any())
+    def is_random(a: str) -> bool:
+        return bool((theirs[a] != theirs[a].flatten()[0]).any())
 
     def same_shape(a: str, b: str) -> bool:
         return same_role(a, b) and theirs[a].shape == ours[b].shape
@@ -37,10 +37,20 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
                     places[name] = place
                     taken.add(place)
 
-    # Where names differ, one that happens to agree ("bias") can mislead; values drawn from the same seed cannot.
+    def pair_in_order() -> None:
+        """If the parameters that are left line up, and no initial 0 or 1 speaks against it."""
+        left = [name for name in theirs if name in parameters and name not in places]
+        free = [b for b in ours if isinstance(ours[b], torch.nn.Parameter) and b not in places.values()]
+        pairs = list(zip(left, free, strict=False))
+        if len(left) == len(free) and all(same_shape(a, b) and (is_random(a) or same_values(a, b)) for a, b in pairs):
+            places.update(pairs)
+
+    pair(lambda a, b: "." in a and same_name(a, b))
+    # Where names differ, a bare one that happens to agree ("bias") can mislead; values from the same seed cannot.
     if not all(name in ours and same_name(name, name) for name in parameters):
-        pair(same_random_values)
+        pair(lambda a, b: same_values(a, b) and is_random(a))
     pair(same_name)
+    pair_in_order()
     pair(lambda a, b: same_role(a, b) and same_values(a, b))
     pair(same_shape)
     pair(lambda a, b: a in parameters and theirs[a].squeeze().shape == ours[b].squeeze().shape)

@@ -132,7 +132,9 @@ class _Worker:
         # New tensor objects each time, since a call may reshape the last ones in place.
         arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in self._inputs.items()})
         if request.manner == "profiled":
-            return Answer(kernels=self._profile(lambda: model(*arguments)))
+            with self._provenance.watch("profiled", ()):
+                kernels = self._profile(lambda: model(*arguments))
+            return Answer(kernels=kernels, trace=self._provenance.conclude(()))
         ms, trace = 0.0, Trace()
         if request.manner == "timed":
             output, ms = self._timed(lambda: model(*arguments), request.head_start_ms)

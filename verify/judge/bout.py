@@ -5,7 +5,7 @@ import math
 from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.compiler import Compiler
 from ..build.extension import Entry
-from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load, Manner
+from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load, Manner, Trace
 from ..device.models import state_of
 from ..device.tensors import Tensors
 from ..refusal import Refusal
@@ -32,7 +32,8 @@ class Bout:
         self._tried: list[str] = []
         self._worst = (Distance(0, 0), 0.0)
         self._called: set[Weights] = set()
-        self._witness: Trial | None = None
+        self._witnesses: list[Trial] = []
+        self._operators: frozenset[str] = frozenset()
         self._alone = False
 
     def load(self, entry: Entry, hardware: Hardware, compiler: Compiler) -> None:
@@ -63,18 +64,19 @@ class Bout:
 
     def check_all(self) -> None:
         for trial in self.trials.checks():
-            settled = self._alone or self._witness is not None
+            settled = self._alone or bool(self._witnesses)
             trace = self.check(trial, "watched" if settled else "traced").trace
             if not trace.ran:
                 raise Refusal("no_kernel", f"no kernel of its own ran on {trial.description}. {_NOT_ITS_OWN}")
-            if trace.tf32_convolution and self.reference.settings.precision != "fp32":
-                self.lower_precision("reduced")
-            if settled or not self.trials.is_telling(trial):
+            if settled:
+                self._follow_new_path(trial, trace)
                 continue
-            if trace.likeness > trial.likeness and not trace.alone:
-                raise Refusal("no_kernel", f"PyTorch or a library computes the result without it. {_NOT_ITS_OWN}")
-            self._alone, self._witness = trace.alone and not trace.likeness, trial if trace.wrote else None
-        if not self._alone and self._witness is None:
+            self._operators |= trace.operators
+            if self.trials.is_telling(trial):
+                self._require_unlike(trial, trace)
+                self._alone = trace.alone and not trace.likeness
+                self._witnesses += [trial] if trace.wrote and not self._alone else []
+        if not self._alone and not self._witnesses:
             raise Refusal("no_kernel", f"its kernels only copy values, or change nothing. {_NOT_ITS_OWN}")
 
     def check(self, trial: Trial, manner: Manner) -> Answer:
@@ -82,6 +84,8 @@ class Bout:
         first_call = trial.weights not in self._called
         self._called.add(trial.weights)
         answer = self.call(trial.weights, manner)
+        if answer.trace.tf32_convolution and self.reference.settings.precision != "fp32":
+            self.lower_precision("reduced")
         buffers = self.deliver(tuple(trial.buffers) if first_call else (), release=self.frugal).buffers
         self.judge_outputs(trial, truth, manner)
         self.require_unchanged(trial.checksums)
@@ -106,7 +110,7 @@ class Bout:
     def judge_outputs(self, trial: Trial, truth: Tensors, manner: Manner) -> None:
         outputs = self.outputs()
         found = trial.distances(outputs, truth)
-        precision = self.trials.grade(trial, found)
+        precision = self.trials.grade(trial, found, self.precision)
         if precision is None:
             raise Refusal("incorrect", self._explain(trial, outputs, truth, found, manner))
         self.lower_precision(precision)
@@ -123,40 +127,56 @@ class Bout:
     def lower_precision(self, precision: Precision) -> None:
         self.precision = max(self.precision, precision, key=ORDER.index)
 
-    def profile(self, weights: Weights) -> tuple[KernelProfile, ...]:
-        kernels = self.call(weights, "profiled").kernels
+    def profile(self, trial: Trial) -> tuple[KernelProfile, ...]:
+        answer = self.call(trial.weights, "profiled")
+        kernels = answer.kernels
         if not kernels and self.reference.device == "cuda":
             raise Refusal("harness_error", "CUPTI recorded no kernel; is another profiler attached?")
         if not any(kernel.own for kernel in kernels):
             raise Refusal("no_kernel", f"its own kernels stopped running after some calls. {_NOT_ITS_OWN}")
+        self._follow_new_path(trial, answer.trace)
         return tuple(sorted(kernels, key=lambda kernel: -kernel.ms))
 
     def require_dependence(self) -> None:
         """Spoil whatever its kernels write: the result must suffer. Done last, since it may not survive that."""
-        if self._alone or self._witness is None:
-            return
-        trial = self._witness
-        truth = self.trials.stage(trial)
-        try:
-            self.call(trial.weights, "sabotaged")
-            self.deliver()
-        except CandidateOutOfMemory:
-            raise
-        except Refusal:
-            return
-        outputs, usual = self.outputs(), 2 * self._worst[0].max + 1e-6
-        if all(share_off(outputs[name], truth[name], trial.scales[name], usual) < _OWN_ELEMENTS for name in truth):
-            raise Refusal("no_kernel", f"the result does not depend on what its kernels write. {_NOT_ITS_OWN}")
+        for trial in self._witnesses:
+            truth = self.trials.stage(trial)
+            try:
+                self.call(trial.weights, "sabotaged")
+                self.deliver()
+            except CandidateOutOfMemory:
+                raise
+            except Refusal:
+                return
+            outputs, usual = self.outputs(), 2 * self._worst[0].max + 1e-6
+            if all(share_off(outputs[name], truth[name], trial.scales[name], usual) < _OWN_ELEMENTS for name in truth):
+                detail = f"on {trial.description}, the result does not depend on what its kernels write"
+                raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
 
     def errors(self) -> Errors:
         worst, pytorch = self._worst
         return Errors(rms=worst.rms, max=worst.max, pytorch_rms=pytorch, trials=tuple(dict.fromkeys(self._tried)))
 
+    def _follow_new_path(self, trial: Trial, trace: Trace) -> None:
+        """Operators that no traced call used may be a fallback, so this trial must pass the same tests."""
+        if not trace.operators <= self._operators:
+            self._operators |= trace.operators
+            self._require_unlike(trial, self.check(trial, "traced").trace)
+            self._witnesses.insert(0, trial)
+
+    def _require_unlike(self, trial: Trial, trace: Trace) -> None:
+        if trace.likeness > trial.likeness and not trace.alone:
+            detail = f"on {trial.description}, PyTorch or a library computes the result without it"
+            raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
+
     def _explain(
         self, trial: Trial, outputs: Tensors, truth: Tensors, found: dict[str, Distance], manner: Manner
     ) -> str:
-        widest = {name: [*self.trials.accepted(evidence).values()][-1] for name, evidence in trial.evidence.items()}
-        name = next(n for n, bound in widest.items() if bound.rms <= MEANINGLESS and not found[n].within(bound))
+        widest = {
+            name: [bound for bound in self.trials.accepted(evidence).values() if bound.rms <= MEANINGLESS][-1]
+            for name, evidence in trial.evidence.items()
+        }
+        name = min(found, key=lambda name: found[name].within(widest[name]))
         mismatch = describe_mismatch(outputs[name], truth[name], trial.scales[name], widest[name])
         lines = [f"{f'output {name}' if name else 'the output'} is wrong on {trial.description}: {mismatch}."]
         if manner == "timed":

@@ -75,7 +75,9 @@ def describe_mismatch(got: torch.Tensor, truth: torch.Tensor, scale: float, boun
 
     parts = [f"{wrong} of {truth.numel()} elements are off"] if wrong else ["no one element stands out"]
     if not_numbers:
-        parts.append(f"{not_numbers} are NaN (memory that was never written reads as NaN)")
+        parts.append(
+            f"{not_numbers} are NaN (never written, or an overflow such as inf / inf, which fast-math flags invite)"
+        )
     if first is not None and first != worst:
         parts.append(f"the first: {at(first)}")
     parts.append(f"the worst: {at(worst)}")

@@ -56,7 +56,8 @@ def _outliers(values: torch.Tensor, low: float) -> None:
 
 
 def _offset(values: torch.Tensor) -> None:
-    mean = (2000 if values.dtype.itemsize >= 4 else 16) * _gain()
+    """A round mean, or an honest running sum would round every term in the same direction."""
+    mean = (512 if values.dtype.itemsize >= 4 else 4) * random.choice((3, 4, 5))
     values.uniform_(mean - _UNIT, mean + _UNIT)
 
 

@@ -86,6 +86,7 @@ class Survey(EagerMode):
         self.operators: dict[str, None] = {}
         self.longest_sum = 1
         self.flops = 0
+        self.half: torch.dtype | None = None
 
     @property
     def has_products(self) -> bool:
@@ -95,6 +96,7 @@ class Survey(EagerMode):
         result = func(*args, **(kwargs or {}))
         if not is_alias(func) and not func._opname.startswith("empty"):
             self.operators[func._opname] = None
+            self.half = next((one.dtype for one in tensors_in(result) if one.dtype in _NARROW[1:]), self.half)
             self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
             if func.overloadpacket in flop_registry:
                 with contextlib.suppress(Exception):  # Only a hint for prompts.

@@ -130,7 +130,9 @@ class Race:
         assert expected is not None
         found = trial.distances(bout.outputs(), expected)
         del expected
-        grade = bout.trials.grade(trial, found, {name: 2 * one.eager for name, one in trial.evidence.items()})
+        grade = bout.trials.grade(
+            trial, found, bout.precision, {name: 2 * one.eager for name, one in trial.evidence.items()}
+        )
         if grade is None or ORDER.index(grade) > ORDER.index(bout.precision):
             # Eager PyTorch and borrowed bounds are only a sieve: float64 decides, on these very inputs.
             exact = bout.trials.calibrate(trial.distribution, trial.weights, seed)

@@ -188,7 +188,7 @@ class Referee:
         with self._quiet(), _stage(seconds, "time"):
             timing = race.run(thorough)
         with _stage(seconds, "profile"):
-            kernels = bout.profile(timed.weights)
+            kernels = bout.profile(timed)
         with _stage(seconds, "check"):
             if late := bout.trials.late():
                 bout.check(late, "timed")

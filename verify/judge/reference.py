@@ -129,7 +129,7 @@ class Reference:
             for one in outputs.values()
         )
         halves = [one.dtype for one in outputs.values() if one.dtype in (torch.float16, torch.bfloat16)]
-        self.half = halves[0] if halves else None
+        self.half = halves[0] if halves else self.survey.half
 
         self.input_slots, inputs_end = lay_out(inputs, 0, keep_strides=True)
         # Weights pass through before any output does, so they share its room.

@@ -11,7 +11,7 @@ from ..device.arena import synchronize
 from ..device.models import summarise
 from ..device.tensors import Tensors, fingerprint
 from ..refusal import Refusal
-from .bounds import MEANINGLESS, Evidence, bounds
+from .bounds import MEANINGLESS, ORDER, Evidence, bounds
 from .compare import Distance, distance, scale_of
 from .inputs import HARSH, PLAIN, Distribution
 from .modes import RoundedProducts, Sampling, cut_to_tf32, to_bfloat16, to_half
@@ -123,27 +123,35 @@ class TrialSet:
         if trial.telling is None:
             truth = self.stage(trial)
             other = self.reference.run(trial.weights, self.reference.draw(trial.distribution, secret_seed()))
-            trial.telling = self.grade(trial, trial.distances(other, truth)) is None
+            trial.telling = self.grade(trial, trial.distances(other, truth), "loose") is None
             if trial.telling:
                 zeros = {name: torch.zeros_like(one) for name, one in truth.items()}
-                trial.telling = self.grade(trial, trial.distances(zeros, truth)) is None
+                trial.telling = self.grade(trial, trial.distances(zeros, truth), "loose") is None
         return trial.telling
 
     def accepted(self, evidence: Evidence) -> dict[Precision, Distance]:
         refused = {"fp32": ("reduced", "loose"), "reduced": ("loose",), "loose": ()}[self.reference.settings.precision]
         return {name: bound for name, bound in bounds(evidence).items() if name not in refused}
 
-    def grade(self, trial: Trial, found: Distances, slack: Distances | None = None) -> Precision | None:
-        """The most exact accepted class that every output meets. One in which PyTorch itself breaks asks nothing."""
-        by_output = {name: self.accepted(evidence) for name, evidence in trial.evidence.items()}
-        for precision in next(iter(by_output.values())):
-            if all(
-                allowed[precision].rms > MEANINGLESS
-                or found[name].within(allowed[precision] + (slack[name] if slack else _ZERO))
-                for name, allowed in by_output.items()
-            ):
-                return precision
-        return None
+    def grade(
+        self, trial: Trial, found: Distances, so_far: Precision, slack: Distances | None = None
+    ) -> Precision | None:
+        """The most exact accepted class that every output meets.
+
+        Where PyTorch itself breaks in a class, a candidate that was in it before need only stay finite.
+        """
+
+        def meets(name: str, precision: Precision) -> bool:
+            evidence = trial.evidence[name]
+            bound = self.accepted(evidence)[precision]
+            if bound.rms <= MEANINGLESS:
+                return found[name].within(bound + (slack[name] if slack else _ZERO))
+            return ORDER.index(so_far) >= ORDER.index(precision) and (
+                found[name].max < math.inf or bound.max == math.inf
+            )
+
+        classes = self.accepted(next(iter(trial.evidence.values())))
+        return next((precision for precision in classes if all(meets(name, precision) for name in found)), None)
 
     def calibrate(self, distribution: Distribution, weights: Weights, seed: int) -> Trial | None:
         """None where the reference itself breaks."""

@@ -1,0 +1,30 @@
+"""Finding each weight's place in a candidate that names them otherwise."""
+
+import torch
+from kernelgrove.verify.candidate.weights import match_weights
+from torch.nn import Parameter
+
+FIRST, SECOND, ONES, ZEROS = torch.arange(4.0), torch.arange(4.0) + 9, torch.ones(4), torch.zeros(4)
+
+
+def places(theirs, ours):
+    return match_weights(theirs, {name: Parameter(values) for name, values in ours.items()}, frozenset(theirs))
+
+
+def test_full_names_outrank_values():
+    found = places({"a.w": FIRST, "b.w": SECOND, "ln.w": ONES}, {"b.w": FIRST, "a.w": SECOND, "norm.w": ONES})
+    assert found == {"a.w": "a.w", "b.w": "b.w", "ln.w": "norm.w"}
+
+
+def test_values_outrank_a_bare_name():
+    found = places({"bias": FIRST, "fc.bias": SECOND}, {"bias": SECOND, "extra": FIRST})
+    assert found == {"bias": "extra", "fc.bias": "bias"}
+
+
+def test_order_outranks_a_zero_that_two_share():
+    found = places({"fc.b": FIRST, "ln.w": ONES, "ln.b": ZEROS}, {"b": ZEROS, "gamma": ONES, "beta": ZEROS})
+    assert found == {"fc.b": "b", "ln.w": "gamma", "ln.b": "beta"}
+
+
+def test_ones_and_zeros_outrank_order():
+    assert places({"ln.w": ONES, "ln.b": ZEROS}, {"beta": ZEROS, "gamma": ONES}) == {"ln.w": "gamma", "ln.b": "beta"}
