@@ -22,7 +22,6 @@ class Load:
     arena_size: int
     arguments: Any
     """Of `forward`, with None in the place of each tensor."""
-    inputs: dict[str, Slot]
     outputs: dict[str, Slot]
     init_inputs: bytes
     init_seed: int
@@ -41,6 +40,7 @@ class Instantiate:
 @dataclass(frozen=True)
 class Call:
     instance: str
+    inputs: dict[str, Slot]
     manner: Manner
     head_start_ms: float = 0
 

@@ -13,7 +13,7 @@ from ...schemas import Device, KernelProfile
 from ..build.diagnostics import first_errors
 from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
-from ..device.arena import Arena, synchronize
+from ..device.arena import Arena, Slot, synchronize
 from ..device.models import allow_tf32, construct, state_of, summarise
 from ..device.stopwatch import make_stopwatch
 from ..device.tensors import Tensors, dtype_name, fingerprint, output_tensors, sample, with_tensors
@@ -56,6 +56,10 @@ class _Worker:
         self._guard = Guard()
         self._models: dict[str, Any] = {}
         self._places: dict[str, str] | None = None
+        self._input_slots: dict[str, Slot] = {}
+        self._inputs: Tensors = {}
+        self._last_outputs: list[torch.UntypedStorage] = []
+        """Kept through the next watched call, whose outputs then cannot get the same addresses."""
 
     def tell(self, answer: Answer) -> None:
         self._channel.send_bytes(answer.model_dump_json(exclude_defaults=True).encode())
@@ -84,7 +88,7 @@ class _Worker:
     def _load(self, job: Load) -> Answer:
         self._job = job
         self._arena = Arena(self._device, job.arena_size, receive_files(self._channel)[0])
-        self._inputs, self._exits = self._arena.tensors(job.inputs), self._arena.tensors(job.outputs)
+        self._exits = self._arena.tensors(job.outputs)
         self._provenance = Provenance({tensor.numel() for tensor in self._exits.values()})
         self._compiled = {one.extension.id: one for one in job.compiled}
         self._loaded: dict[str, Any] = {}
@@ -129,6 +133,10 @@ class _Worker:
 
     def _call(self, request: Call) -> Answer:
         self._model = model = self._models[request.instance]
+        if request.inputs != self._input_slots:
+            self._input_slots, self._inputs = request.inputs, self._arena.tensors(request.inputs)
+        if request.manner != "watched":
+            self._last_outputs = []
         # New tensor objects each time, since a call may reshape the last ones in place.
         arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in self._inputs.items()})
         if request.manner == "profiled":
@@ -181,6 +189,7 @@ class _Worker:
 
     def _deliver(self, request: Deliver) -> Answer:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            self._last_outputs = [one.untyped_storage() for one in self._outputs.values() if not request.release_memory]
             for name, shared in self._exits.items():
                 shared.copy_(self._outputs.pop(name))
                 then, now = self._glimpses[name], sample(shared)

@@ -5,7 +5,7 @@ import math
 import mmap
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -28,13 +28,13 @@ class Slot:
 
 
 def lay_out(tensors: Mapping[str, torch.Tensor], start: int, *, keep_strides: bool) -> tuple[dict[str, Slot], int]:
-    """A slot for each tensor, and the offset at which they end."""
+    """A slot for each tensor, with room to move up once, and the offset at which they end."""
     slots = {}
     for name, tensor in tensors.items():
         order = torch.preserve_format if keep_strides else torch.contiguous_format
         strides = torch.empty_like(tensor, memory_format=order).stride()
         slots[name] = Slot(start, tuple(tensor.shape), strides, tensor.dtype)
-        start += (slots[name].size // _ALIGNMENT + 1) * _ALIGNMENT
+        start += (slots[name].size // _ALIGNMENT + 2) * _ALIGNMENT
     return slots, start
 
 
@@ -59,6 +59,14 @@ class Arena:
         for name, shared in self.tensors(slots).items():
             shared.copy_(tensors[name])
         synchronize(self.device)
+
+    def move(self, slots: Mapping[str, Slot], up: bool) -> dict[str, Slot]:
+        """The slots a page further up, or back down. What each leaves behind is NaN, and it must be filled again."""
+        for slot in slots.values():
+            left_behind = slot.offset if up else slot.offset + max(0, slot.size - _ALIGNMENT)
+            self._memory.bytes_at(left_behind, _ALIGNMENT).fill_(0xFF)
+        step = _ALIGNMENT if up else -_ALIGNMENT
+        return {name: replace(slot, offset=slot.offset + step) for name, slot in slots.items()}
 
     def close(self) -> None:
         if isinstance(self._memory, SharedAllocation):

@@ -45,7 +45,6 @@ class Bout:
             settings=settings,
             arena_size=reference.arena.size,
             arguments=reference.arguments,
-            inputs=reference.input_slots,
             outputs=reference.output_slots,
             init_inputs=reference.pickled_init_inputs(),
             init_seed=reference.init_seed,
@@ -99,7 +98,7 @@ class Bout:
     def call(self, weights: Weights, manner: Manner) -> Answer:
         if self.frugal and manner != "timed":
             release_memory()
-        return self.contestant.ask(Call(weights, manner, self.head_start_ms))
+        return self.contestant.ask(Call(weights, self.reference.input_slots, manner, self.head_start_ms))
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
         return self.contestant.ask(Deliver(buffers, release))
@@ -180,7 +179,7 @@ class Bout:
         mismatch = describe_mismatch(outputs[name], truth[name], trial.scales[name], widest[name])
         lines = [f"{f'output {name}' if name else 'the output'} is wrong on {trial.description}: {mismatch}."]
         if manner == "timed":
-            lines.append("Earlier calls were right; every call must compute its result anew.")
+            lines.append("Earlier calls were right. Compute every result anew, and keep no pointer: addresses change.")
         elif self._tried:
             lines.append(f"It was right on: {', '.join(self._tried)}.")
         if self._unmatched:

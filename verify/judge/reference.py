@@ -12,7 +12,7 @@ import torch
 
 from ...schemas import Problem, VerifySettings
 from ..build.intercept import import_source
-from ..device.arena import Arena, lay_out
+from ..device.arena import Arena, Slot, lay_out
 from ..device.models import allow_tf32, construct, seed_everything, state_of
 from ..device.tensors import Tensors, fingerprint, output_tensors, with_tensors
 from ..refusal import Refusal
@@ -40,9 +40,15 @@ class Reference:
         if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if not hasattr(self._module, name)]:
             raise Refusal("unverifiable", f"the problem does not define {' or '.join(missing)}")
         self.init_inputs = list(self._module.get_init_inputs())
+        self.input_slots: dict[str, Slot]
         self._construct_models()
         self._survey()
         self.arena = Arena(self.device, self._arena_size)
+        self._moved_up = False
+
+    def move_inputs(self) -> None:
+        self._moved_up = not self._moved_up
+        self.input_slots = self.arena.move(self.input_slots, self._moved_up)
 
     def pickled_init_inputs(self) -> bytes:
         cloudpickle.register_pickle_by_value(self._module)

@@ -91,8 +91,10 @@ class TrialSet:
         return self._find("timed", PLAIN[::-1], "initial", "random")
 
     def late(self) -> Trial | None:
-        """Slipped in after the timed calls, and looking like one."""
+        """Slipped in after the timed calls, and looking like one. From it on, the inputs have other addresses."""
         timed = self.timed()
+        self._fresh = None
+        self.reference.move_inputs()
         return timed and self._find("late", PLAIN, timed.weights)
 
     def checks(self) -> Iterator[Trial]:
