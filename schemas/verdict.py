@@ -125,6 +125,8 @@ class Verdict(Frozen):
     own_kernel_share: float | None = None
     """The part of the device time that the candidate's own kernels take; null inside a CUDA graph."""
     kernels: tuple[KernelProfile, ...] = ()
+    compiler_notes: tuple[str, ...] = ()
+    """What the compiler found that may cost time."""
     stale_buffers: tuple[str, ...] = ()
     """Buffers, such as running statistics, that end up different from the reference's."""
     sanitizer: Literal["clean", "failed", "skipped"] | None = None

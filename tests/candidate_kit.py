@@ -3,12 +3,17 @@
 import textwrap
 from pathlib import Path
 
+import pytest
+from kernelgrove.schemas import Hardware
 from kernelgrove.verify import Problem
+from kernelgrove.verify.toolchain import cuda_home
 
 VERDICTS = Path(__file__).parent / "verdicts"
 RELU = "y[i] = x[i] < 0.f ? 0.f : x[i];"
 COPY = "y[i] = x[i];"
 ELEMENTWISE = "y = torch.empty_like(x)\nlaunch(x.numel(), x, y)\nreturn y"
+H100 = Hardware(device="cuda", name="H100", arch="9.0", processors=132, memory_bytes=1, bandwidth_gb_s=1, fp32_tflops=1)
+needs_nvcc = pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
 
 
 def stored_problem(name):

@@ -40,7 +40,7 @@ def hardware(device="cuda", name="Stand-in GPU"):
 
 
 def qualification(problem, hardware_name="Stand-in GPU"):
-    tensor = TensorSpec(name="0", shape=(16, 64), dtype="float32", strides=(64, 1))
+    tensor = TensorSpec(name="0", shape=(16, 64), dtype=marked(problem.code, "dtype", "float32"), strides=(64, 1))
     reason = marked(problem.code, "unverifiable")
     return Qualification(
         problem_id=problem.id,
@@ -51,6 +51,7 @@ def qualification(problem, hardware_name="Stand-in GPU"):
         outputs=(tensor,),
         weights=(tensor.model_copy(update={"name": "norm.weight"}),),
         operators=tuple(marked(problem.code, "operators", "relu").split(",")),
+        has_products=marked(problem.code, "operators") == "mm",
         eager_ms=1.0,
         floor_bytes=int(marked(problem.code, "floor_bytes", 8192)),
     )

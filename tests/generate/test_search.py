@@ -32,7 +32,9 @@ class MemoryLab:
     async def judge(self, candidate):
         status = marked(candidate.code, "status") if candidate.code else "no_code"
         verdict = Verdict(status=status, detail="off by 0.5 at [3, 4]") if status else None
-        verdict = verdict or verified(float(marked(candidate.code, "speedup")), kernels=(PROFILE,))
+        verdict = verdict or verified(
+            float(marked(candidate.code, "speedup")), kernels=(PROFILE,), compiler_notes=("serialized",)
+        )
         return self.judged.setdefault(candidate.id, (candidate, verdict))
 
     async def ask(self, request):
@@ -178,6 +180,7 @@ def test_a_request_holds_what_an_expert_needs():
         "shape [16, 64], strides [64, 1]",
         "`norm.weight`",
         "168 registers, 24 bytes spilled",
+        "The compiler notes: serialized",
         "% of the ceiling",
     ):
         assert fact in user
@@ -192,6 +195,20 @@ def test_a_request_holds_what_an_expert_needs():
 def test_the_prompt_follows_the_backend(device, backend, present, absent):
     system = next(iter(MemoryLab().grow(device=device, backend=backend).requests.values())).messages[0].content
     assert present in system and absent not in system
+
+
+@pytest.mark.parametrize(
+    ("marks", "settings", "on_hopper", "in_half"),
+    [
+        ((), {}, False, False),
+        (("operators: mm",), {}, True, False),
+        (("operators: mm", "dtype: float16"), {"backend": "triton"}, False, True),
+        (("operators: mm",), {"device": "cpu"}, False, False),
+    ],
+)
+def test_the_prompt_holds_only_what_the_problem_needs(marks, settings, on_hopper, in_half):
+    prompt = MemoryLab(climber, *marks).grow(rounds=0, **settings).prompts("translate")[0]
+    assert ("wgmma.mma_async" in prompt, "in half precision" in prompt) == (on_hopper, in_half)
 
 
 def test_prompts_share_their_beginning_and_stay_bounded():

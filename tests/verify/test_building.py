@@ -6,17 +6,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from candidate_kit import RELU, candidate, problem
+from candidate_kit import H100, RELU, candidate, needs_nvcc, problem
 from hypothesis import given
 from hypothesis import strategies as st
-from kernelgrove.schemas import Hardware
 from kernelgrove.verify import Builder, VerifySettings
 from kernelgrove.verify.build.split import split, top_level_items
 from kernelgrove.verify.toolchain import cuda_home
 
 PROBLEM = problem("return x.relu()")
-H100 = Hardware(device="cuda", name="H100", arch="9.0", processors=132, memory_bytes=1, bandwidth_gb_s=1, fp32_tflops=1)
-needs_nvcc = pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
 
 
 @pytest.fixture(scope="module")

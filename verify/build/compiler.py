@@ -12,7 +12,7 @@ from ..process.nursery import Child, Nursery
 from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
-from .diagnostics import first_errors, is_machine_fault, spill_bytes
+from .diagnostics import first_errors, is_machine_fault, speed_notes, spill_bytes
 from .extension import Compiled, Extension
 from .shortcuts import PRECOMPILED_HEADER, precompilable_flags
 
@@ -51,7 +51,7 @@ class Compiler:
             library = _ask(child, (extension, hardware, not stock, header), timeout_s)
             log = child.output(_LOG_BYTES)
         if library:
-            return Compiled(extension=extension, library=library, spill_bytes=spill_bytes(log))
+            return Compiled(extension=extension, library=library, spill_bytes=spill_bytes(log), notes=speed_notes(log))
         if is_machine_fault(log):
             raise Refusal("harness_error", f"the build ran out of memory or disk:\n{first_errors(log)}")
         return Compiled(extension=extension, error=first_errors(log))

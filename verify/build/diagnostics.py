@@ -5,7 +5,9 @@ import re
 _ERROR = re.compile(r"\berror\b|\bfatal\b|undefined reference|cannot find -l", re.I)
 _NOISE = re.compile(r"^(\[\d+/\d+\] |FAILED: |ninja: |ptxas info|\s*\d+ bytes stack frame)|-DTORCH_EXTENSION_NAME=")
 _FOLDERS = re.compile(r"(?<![\w.>)\]])/(?:[\w.+-]+/)+(?=[\w.+-]+\.(?:cu|cpp|cuh|h|hpp|o|so)\b)")
-_SPILLS = re.compile(r"Function properties for (\S+)\n\s*\d+ bytes stack frame, (\d+) bytes spill stores")
+_FRAMES = re.compile(r"Function properties for (\S+)\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores")
+# Waits that ptxas adds around wgmma, and a setmaxnreg that it ignores. An added fence costs nothing.
+_LOSSES = re.compile(r"(?:\(C75\d\d\)|Potential Performance Loss:) (?!warpgroup\.arrive)(.+)")
 _MACHINE_FAULT = re.compile(r"No space left on device|Killed signal|Cannot allocate memory|Disk quota exceeded")
 
 
@@ -18,7 +20,18 @@ def first_errors(log: str, most: int = 6) -> str:
 
 
 def spill_bytes(log: str) -> dict[str, int]:
-    return {name: int(stored) for name, stored in _SPILLS.findall(log)}
+    return {name: int(stored) for name, _, stored in _FRAMES.findall(log)}
+
+
+def speed_notes(log: str) -> tuple[str, ...]:
+    """What ptxas knows to be slow, and no timing would explain."""
+    in_memory = [
+        f"{name} keeps {frame} bytes a thread in local memory, as an array with a run-time index does"
+        for name, frame, spilled in _FRAMES.findall(log)
+        if int(frame) and not int(spilled)
+    ]
+    losses = [re.sub(r" in around line \d+", "", loss) for loss in _LOSSES.findall(log)]  # Lines of the PTX.
+    return tuple(dict.fromkeys(note[:400] for note in losses + in_memory))
 
 
 def is_machine_fault(log: str) -> bool:

@@ -51,6 +51,7 @@ class Compiled(Frozen):
     error: str | None = None
     spill_bytes: dict[str, int] = {}
     """By mangled kernel name."""
+    notes: tuple[str, ...] = ()
 
 
 class Entry(Frozen):

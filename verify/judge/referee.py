@@ -43,6 +43,7 @@ from .reference import Reference
 from .trials import DevicePoisoned, TrialSet
 
 _KERNELS_SHOWN = 16
+_NOTES_SHOWN = 8
 _FRUGAL_SHARE = 0.1
 _SEEDS_TRIED = 3
 
@@ -202,6 +203,7 @@ class Referee:
             errors=bout.errors(),
             own_kernel_share=sum(kernel.ms for kernel in kernels if kernel.own) / total_ms if total_ms else None,
             kernels=kernels[:_KERNELS_SHOWN],
+            compiler_notes=tuple(note for one in bout.contestant.compiled for note in one.notes)[:_NOTES_SHOWN],
             stale_buffers=tuple(sorted(bout.stale_buffers)),
         )
 
