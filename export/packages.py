@@ -20,6 +20,7 @@ _DROPIN = Path(__file__).parent / "dropin"
 _VERIFIER_MATCHING = Path(__file__).parents[1] / "verify/candidate/weights.py"
 # With what `pip install` leaves behind, which would bring old kernels into the next wheel.
 _OURS = ("packages", "not-packaged", "kernelbench", COLLECTION, "build", f"{COLLECTION}.egg-info")
+_ASKS_FOR_THE_STREAM = re.compile(r"current_stream|getCurrentCUDAStream|CurrentRawStream|@triton")
 _REASONS = {
     "slower-than-pytorch": "slower than PyTorch",
     "within-the-noise": "not faster than PyTorch beyond the noise",
@@ -147,6 +148,7 @@ def _write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path
         "other_inputs": facts.other_inputs,
         "weights": {spec.name: (spec.shape, spec.dtype) for spec in facts.weights},
         "stale_buffers": verdict.stale_buffers,
+        "default_stream_only": kernel.device == "cuda" and not _ASKS_FOR_THE_STREAM.search(winner.code or ""),
     }
     # The verifier's own way of matching weights is copied, so that a package cannot match them otherwise.
     matching = _VERIFIER_MATCHING.read_text(encoding="utf-8").replace("..device.tensors", ".watch")

@@ -52,7 +52,7 @@ class Guard:
         if objection is None:
             device = next((one.device for one in tensors), torch.device(VERIFIED["device"]))
             with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-                objection = self._prepare(model, problem, device)
+                objection = _unverified_stream() or self._prepare(model, problem, device)
                 if objection is None and self._instance:
                     self.reason = None
                     if self._instance.checked:
@@ -143,6 +143,12 @@ def _unverified_inputs(leaves: dict[str, Any]) -> tuple[str, str] | None:
             return "strides", f"argument {name} has strides {leaf.stride()}, not the verified {tuple(spec['strides'])}"
         if leaf.data_ptr() % ALIGNMENT:
             return "alignment", f"argument {name} does not start on a {ALIGNMENT}-byte boundary; clone it"
+    return None
+
+
+def _unverified_stream() -> tuple[str, str] | None:
+    if VERIFIED["default_stream_only"] and torch.cuda.current_stream() != torch.cuda.default_stream():
+        return "stream", "the kernel launches on the default CUDA stream, and another is current"
     return None
 
 

@@ -240,6 +240,18 @@ def test_what_was_not_verified_goes_to_the_reference_with_one_warning(package, p
     assert reason_after_checking(kernel, model.float().train()) is None
 
 
+def test_a_kernel_for_the_default_stream_does_not_race_with_another(package, monkeypatch):
+    """With no GPU here, the streams are names."""
+    kernel = package(default_stream_only=True)
+    model = kernel.ModelNew()
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda: "default")
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: "side")
+    with pytest.warns(kernel.KernelWarning, match="default CUDA stream"):
+        assert reason_after_checking(kernel, model)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: "default")
+    assert reason_after_checking(kernel, model) is None
+
+
 def test_other_devices_and_constructor_arguments_go_to_the_reference(package):
     kernel = package("l2")
     with pytest.warns(kernel.KernelWarning, match=r"constructor's arguments \[32, 1024\]"):

@@ -129,3 +129,12 @@ def test_the_command_replaces_only_its_own_files(run, tmp_path):
         package_kernels([run.path], run.path)
     with pytest.raises(InputError, match="is not a run"):
         package_kernels([out], tmp_path / "other")
+
+
+@pytest.mark.parametrize(("stream", "only"), [("torch.cuda.current_stream().cuda_stream", False), ("0", True)])
+def test_a_kernel_that_never_asks_for_the_stream_is_kept_to_the_default_one(run, tmp_path, stream, only):
+    code = kernel(1).replace("torch.cuda.current_stream().cuda_stream", stream)
+    run.recheck(run.add(run.search(problem()), code, 2), 2)
+    [best] = package_kernels([run.save()], tmp_path / "out").kernels
+    verified = json.loads((tmp_path / "out" / best.path / "build/torch-cuda/verified.json").read_text())
+    assert verified["default_stream_only"] is only
