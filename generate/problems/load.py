@@ -13,7 +13,7 @@ from .sources import Found, Warn, find, find_starters
 
 MAX_CODE_BYTES = 2**20
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
-NEEDS_TRANSFORMERS = "transformers is not installed (pip install 'kernelgrove[transformers]')"
+NEEDS_TRANSFORMERS = "transformers is not installed (install the `transformers` extra, or that package)"
 
 
 def _to_stderr(message: str) -> None:

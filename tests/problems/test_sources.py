@@ -105,7 +105,7 @@ def test_tables_give_the_same_problems(suffix, tmp_path):
 def test_a_problem_that_needs_transformers_names_the_extra(tmp_path, monkeypatch):
     path = write(tmp_path / "level4/1_gpt.py", "from transformers import AutoConfig\n" + code(1))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"kernelgrove\[transformers\]"):
+    with pytest.raises(InputError, match="`transformers` extra"):
         load_problems([path])
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name)
     assert labels(load_problems([path])) == [(4, 1, "1_gpt")]
