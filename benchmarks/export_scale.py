@@ -6,13 +6,14 @@ Each candidate has a request, a reply and a verdict in the log, and half are ver
 temporary folder. Exits 1 if a target is missed.
 """
 
+import contextlib
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from synthetic_runs import grown_run, kernel
@@ -30,18 +31,28 @@ def measure(candidates: int) -> tuple[float, int]:
         grown_run(run, candidates // PER_PROBLEM, SEARCHES, shown=kernel(0, lines=LINES) * 2, **shape)
         began = time.perf_counter()
         command = [sys.executable, "-m", "kernelgrove", "export", str(run), "--out", str(out), "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            summary = json.load(process.stdout)
-            _, _, usage = os.wait4(process.pid, 0)
-        wall, peak = time.perf_counter() - began, usage.ru_maxrss * 1024
+        with tempfile.TemporaryFile() as printed:
+            peak = peak_bytes(psutil.Popen(command, stdout=printed))
+            wall = time.perf_counter() - began
+            printed.seek(0)
+            summary = json.load(printed)
         print(
             f"{summary['funnel']['judged']:,} candidates, {summary['funnel']['verified']:,} verified, "
             f"log {megabytes(run):,} MB -> {sum(config['rows'] for config in summary['configs'].values()):,} rows, "
-            f"{megabytes(out):,} MB: {wall:.1f} s wall, {usage.ru_utime + usage.ru_stime:.1f} s CPU, "
-            f"{peak / 1e6:.0f} MB peak",
+            f"{megabytes(out):,} MB: {wall:.1f} s, {peak / 1e6:.0f} MB peak",
             flush=True,
         )
         return wall, peak
+
+
+def peak_bytes(process: psutil.Popen) -> int:
+    """Waits for it, and adds up its memory and its workers' ten times a second."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+        time.sleep(0.1)
+    return peak
 
 
 def megabytes(folder: Path) -> int:

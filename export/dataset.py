@@ -12,6 +12,7 @@ from .card import CARD_FILE, render_card
 from .configs import RowMaker
 from .families import family, split_of
 from .files import staging_folder
+from .fingerprints import fingerprints_ahead
 from .runs import Attempt, Runs, Task, load_runs
 from .scrub import Scrubber
 from .selection import Selection
@@ -69,14 +70,17 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
     )
     tally.dropped["attempts"]["not_judged"] = runs.unjudged
 
-    for contest in tqdm(sorted({*contests, *tasks}), desc="dataset", unit="problem", delay=2, disable=None):
+    order = sorted({*contests, *tasks})
+    ahead = fingerprints_ahead([contests[contest] for contest in order])
+    progress = tqdm(order, desc="dataset", unit="problem", delay=2, disable=None)
+    for contest, fingerprints in zip(progress, ahead, strict=True):
         attempts, problem = contests[contest], runs.problems[contest[0]]
         family_id = family(problem.code)
         split = split_of(family_id, settings.test_share)
         barred = "excluded" if family_id in excluded else None
         if settings.levels and problem.level not in settings.levels:
             barred = "level"
-        selection = Selection(attempts, settings, scrubber, barred, train_on_rules)
+        selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
         for config, reasons in selection.dropped.items():
             tally.dropped[config] += reasons
         maker = RowMaker(runs, problem, family_id, scrubber, settings.reasoning)

@@ -1,26 +1,20 @@
 """Finds the duplicates among the verified kernels of one problem on one kind of hardware."""
 
-import zlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
-from datasketch import MinHash
 from numpy.typing import NDArray
 
-from .canonical import canonical
+from .fingerprints import PERMUTATIONS, Fingerprint, Fingerprints, fingerprint
 from .runs import Attempt
 
 NEAR = 0.85
 """The Jaccard similarity of token 5-grams from which two kernels of equal speed are near-duplicates."""
 _WIDEST_TIE = 1.1  # on a busy machine all intervals overlap, which is no evidence of equal speed
-_GRAM = 5
-_PERMUTATIONS = 128
 _ESTIMATE_SLACK = 0.1  # over three standard deviations of MinHash's estimate at NEAR
 # Kernels arrive by speed, and a near-duplicate has the same speed, so a bounded look back keeps the work linear.
 _LOOK_BACK = 2048
-_EMPTY_SKETCH = MinHash(_PERMUTATIONS, hashfunc=int)
 
 
 class Duplicate(NamedTuple):
@@ -28,7 +22,7 @@ class Duplicate(NamedTuple):
     reason: Literal["exact_duplicate", "renamed_duplicate", "near_duplicate"]
 
 
-def find_duplicates(attempts: Sequence[Attempt]) -> dict[Attempt, Duplicate]:
+def find_duplicates(attempts: Sequence[Attempt], made: Fingerprints | None = None) -> dict[Attempt, Duplicate]:
     """Of each set of duplicates, all but the first, which is the one to keep."""
     duplicates: dict[Attempt, Duplicate] = {}
     by_text: dict[str | None, Attempt] = {}
@@ -38,23 +32,14 @@ def find_duplicates(attempts: Sequence[Attempt]) -> dict[Attempt, Duplicate]:
         if attempt.code_id in by_text:
             duplicates[attempt] = Duplicate(by_text[attempt.code_id], "exact_duplicate")
             continue
-        form = canonical(attempt.code or "")
-        if form.id in by_form:
-            duplicates[attempt] = Duplicate(by_form[form.id], "renamed_duplicate")
-        elif near := kept.match_or_add(attempt, shingles(form.tokens)):
+        marks = made[attempt.code_id] if made else fingerprint(attempt.code or "")
+        if marks.form_id in by_form:
+            duplicates[attempt] = Duplicate(by_form[marks.form_id], "renamed_duplicate")
+        elif near := kept.match_or_add(attempt, marks):
             duplicates[attempt] = Duplicate(near, "near_duplicate")
         keeper = duplicates[attempt].of if attempt in duplicates else attempt
-        by_text[attempt.code_id] = by_form[form.id] = keeper
+        by_text[attempt.code_id] = by_form[marks.form_id] = keeper
     return duplicates
-
-
-def shingles(tokens: list[str]) -> NDArray[np.uint32]:
-    hashes = np.fromiter(map(_token_hash, [*tokens, *[""] * _GRAM]), np.uint32)
-    grams = np.zeros(len(tokens) + 1, np.uint32)
-    for offset in range(_GRAM):
-        grams = grams * np.uint32(0x9E3779B1) + hashes[offset : offset + len(grams)]
-    grams.sort()
-    return grams[np.append(True, grams[1:] != grams[:-1])]
 
 
 def jaccard(first: NDArray[np.uint32], second: NDArray[np.uint32]) -> float:
@@ -66,21 +51,19 @@ class _Sketches:
     """The kernels kept so far. MinHash proposes a match, and the exact similarity decides."""
 
     def __init__(self, capacity: int) -> None:
-        self._signatures = np.empty((capacity, _PERMUTATIONS), np.uint32)
+        self._signatures = np.empty((capacity, PERMUTATIONS), np.uint32)
         self._kept: list[tuple[Attempt, NDArray[np.uint32]]] = []
 
-    def match_or_add(self, attempt: Attempt, grams: NDArray[np.uint32]) -> Attempt | None:
-        sketch = _EMPTY_SKETCH.copy()
-        sketch.update_batch(grams.tolist())
+    def match_or_add(self, attempt: Attempt, marks: Fingerprint) -> Attempt | None:
         end = len(self._kept)
         start = max(0, end - _LOOK_BACK)
-        estimates = (self._signatures[start:end] == sketch.hashvalues).mean(axis=1)
+        estimates = (self._signatures[start:end] == marks.signature).mean(axis=1)
         for index in np.flatnonzero(estimates >= NEAR - _ESTIMATE_SLACK).tolist():
             other, other_grams = self._kept[start + index]
-            if _measures_alike(attempt, other) and jaccard(grams, other_grams) >= NEAR:
+            if _measures_alike(attempt, other) and jaccard(marks.grams, other_grams) >= NEAR:
                 return other
-        self._signatures[end] = sketch.hashvalues
-        self._kept.append((attempt, grams))
+        self._signatures[end] = marks.signature
+        self._kept.append((attempt, marks.grams))
         return None
 
 
@@ -89,8 +72,3 @@ def _measures_alike(first: Attempt, second: Attempt) -> bool:
     slower, faster = sorted((first, second), key=lambda attempt: attempt.speedup)
     same_speed = not faster.beats(slower) and faster.speedup <= _WIDEST_TIE * slower.speedup
     return same_speed and first.final.precision == second.final.precision
-
-
-@lru_cache(maxsize=1 << 16)
-def _token_hash(token: str) -> int:
-    return zlib.crc32(token.encode("utf-8", "surrogatepass"))

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from ..schemas import NEVER_A_LABEL
 from .dedup import find_duplicates
+from .fingerprints import Fingerprints
 from .lineage import Step, link_steps
 from .runs import Attempt
 from .scrub import Scrubber
@@ -22,6 +23,7 @@ class Selection:
     def __init__(
         self,
         attempts: Sequence[Attempt],
+        fingerprints: Fingerprints,
         settings: ExportSettings,
         scrubber: Scrubber,
         barred: str | None,
@@ -38,7 +40,7 @@ class Selection:
             (attempt for attempt in attempts if attempt.verified),
             key=lambda attempt: (bool(self._filtered[attempt]), -attempt.speedup, attempt.round, attempt.id),
         )
-        self._duplicates = {} if barred else find_duplicates(self._verified)
+        self._duplicates = {} if barred else find_duplicates(self._verified, fingerprints)
         self._steps = {step.attempt: step for step in link_steps(self._verified, self._duplicates)}
 
         self.attempts = self._keep("attempts", attempts, self._unwanted, capped=False)

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from ...schemas import InputError, KernelgroveError, package_version
 from ..files import TEMPLATES, render
+from ..fingerprints import fingerprints_ahead
 from ..runs import Attempt, Task, load_runs
 from ..scrub import Scrubber
 from ..selection import Selection
@@ -48,7 +49,9 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
     trees: list[str] = []
     rows = dataset.configs["steps"].rows if dataset else 0
     left_out, device_seconds = 0, 0.0
-    for contest, task in tqdm(sorted(tasks.items()), desc="report", unit="problem", delay=2, disable=None):
+    ahead = fingerprints_ahead([() if dataset else contests[contest] for contest in sorted(tasks)])
+    progress = tqdm(sorted(tasks.items()), desc="report", unit="problem", delay=2, disable=None)
+    for (contest, task), fingerprints in zip(progress, ahead, strict=True):
         attempts, problem, facts = contests[contest], loaded.problems[task.problem_id], loaded.qualifications.get(task)
         best = best_of(attempts)
         tree = Tree(attempts, best, scrubber, CODE_CHARACTERS // len(tasks))
@@ -57,7 +60,8 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         trees.append(_packed({"code": scrubber.code(problem.code), "nodes": tree.nodes, "ideas": tree.ideas}))
         left_out, device_seconds = left_out + tree.left_out, device_seconds + tree.device_seconds
         if dataset is None:
-            rows += len(Selection(attempts, ExportSettings(), scrubber, barred=None, train_on_rules=True).steps)
+            selection = Selection(attempts, fingerprints, ExportSettings(), scrubber, barred=None, train_on_rules=True)
+            rows += len(selection.steps)
 
     overview = {
         "runs": sorted({Path(run).resolve().name for run in runs}),

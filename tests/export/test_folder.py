@@ -12,7 +12,7 @@ import sys
 import jsonschema
 import pytest
 from huggingface_hub import DatasetCard
-from kernelgrove.export import shards
+from kernelgrove.export import dedup, fingerprints, shards
 from kernelgrove.schemas import InputError, KernelgroveError
 from kernelgrove.schemas.json_schemas import FOLDER
 from kernelgrove.schemas.rows import CONFIGS
@@ -153,3 +153,11 @@ def test_the_cards_snippet_loads_its_rows(exported, load, monkeypatch):
 
 def test_the_card_warns_only_of_what_is_there(exported):
     assert "**Warning.**" not in (exported.folder / "README.md").read_text()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core starts no workers")
+def test_workers_give_the_same_bytes(export, grown, exported, monkeypatch):
+    monkeypatch.setattr(fingerprints, "WORTH_WORKERS", 0)
+    monkeypatch.setattr(dedup, "fingerprint", None)  # So only the workers can have made them.
+    assert contents(export(grown, test_share=0.5).folder) == contents(exported.folder)
+    assert exported.summary.configs["steps"].dropped["near_duplicate"]
