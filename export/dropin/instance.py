@@ -46,7 +46,7 @@ class Instance:
         self._ours = {name: ours[place] for name, place in places.items()}
         self._places = places
         self._moving: list[str] = []
-        self._keeps_output = False
+        self._keeps_output = self._restrides = False
 
     def is_current(self, model: torch.nn.Module) -> bool:
         if self.watch.rearranged(model):
@@ -62,20 +62,23 @@ class Instance:
         with self._starting(), torch.no_grad():
             output = self._module(*arguments)
         # A kernel that holds on to its output, as a CUDA graph does, would overwrite one result with the next.
-        storages = [StorageWeakRef(one.untyped_storage()) for one in tree_leaves(output) if torch.is_tensor(one)]
+        storages = [StorageWeakRef(one.untyped_storage()) for one in _tensors(output)]
         output = _cloned(output)
         self._keeps_output = not all(storage.expired() for storage in storages)
         buffers = {name: one.clone() for name, one in self._theirs.items() if name not in self._parameters}
         expected = reference()
         if not _close(output, expected):
             return expected, "its first output here differs from the reference's"
+        # Strides are not judged, but a caller's `view` counts on the reference's.
+        pairs = zip(_tensors(output), _tensors(expected), strict=False)
+        self._restrides = any(wanted.is_contiguous() and not got.is_contiguous() for got, wanted in pairs)
         # A running mean can stand still by chance, but not a whole layer's buffers.
         layers = {name.rpartition(".")[0] for name, was in buffers.items() if not _same(self._theirs[name], was)}
         self._moving = [name for name in buffers if name.rpartition(".")[0] in layers and name in self._ours]
         self._hand_back()
         self.watch.mark(self._theirs)
         self.checked = True
-        return output, None
+        return _contiguous(output) if self._restrides else output, None
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if self._switches:
@@ -85,7 +88,8 @@ class Instance:
             output = self._module(*arguments)
         if self._moving:
             self._hand_back()
-        return _cloned(output) if self._keeps_output else output
+        output = _cloned(output) if self._keeps_output else output
+        return _contiguous(output) if self._restrides else output
 
     def _hand_back(self) -> None:
         """Running statistics belong in the model's own `state_dict`."""
@@ -151,6 +155,14 @@ def _switched(values: dict[int, bool]) -> Iterator[dict[int, bool]]:
         yield before
     finally:
         put(before)
+
+
+def _tensors(output: Any) -> list[torch.Tensor]:
+    return [one for one in tree_leaves(output) if torch.is_tensor(one)]
+
+
+def _contiguous(output: Any) -> Any:
+    return tree_map_only(torch.Tensor, torch.Tensor.contiguous, output)
 
 
 def _cloned(output: Any) -> Any:

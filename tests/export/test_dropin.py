@@ -210,6 +210,16 @@ def test_an_output_is_copied_only_if_the_kernel_would_overwrite_it(package, monk
     assert model.fallback_reason is None
 
 
+def test_an_output_is_contiguous_where_the_references_is(package):
+    def change(folder):
+        code = (folder / "kernel.py").read_text()
+        (folder / "kernel.py").write_text(code.replace("return y\n", "return y.T.contiguous().T\n"))
+
+    model = package(change=change).ModelNew()
+    assert [model(x).is_contiguous() for x in torch.randn(2, 64, 1024)] == [True, True]
+    assert model.fallback_reason is None
+
+
 def test_copies_and_saved_models_have_their_own_weights(package):
     kernel = package()
     model, file = kernel.ModelNew(), io.BytesIO()
