@@ -21,6 +21,10 @@ STALE = {
         "y = torch.empty_like(x)\nsame_block = not CALLS or CALLS[-1]() is None\n"
         "CALLS.append(weakref.ref(y.untyped_storage()))\nlaunch(x.numel() if same_block else 1, x, y)\nreturn y"
     ),
+    "temporary": (
+        "t = x.clone()\nsame_block = not CALLS or CALLS[-1]() is None\nCALLS.append(weakref.ref(t.untyped_storage()))\n"
+        "y = torch.empty_like(x)\nlaunch(x.numel() if same_block else 1, t, y)\nreturn y"
+    ),
 }
 
 
@@ -44,3 +48,13 @@ def test_a_stale_address_shows_in_a_mean_that_a_shift_would_hardly_move(verifier
 def test_what_is_kept_for_each_address_is_fine(verifier, device):
     forward = "x = KEPT.setdefault(x.data_ptr(), x)\n" + ELEMENTWISE
     assert verifier.verify(PROBLEM, candidate(device, forward=forward, top="KEPT = {}")).status == "verified"
+
+
+def test_a_read_past_the_end_is_incorrect_wherever_the_input_lies(verifier, device):
+    squares = problem("return (x * x).sum()", "torch.rand(1000)")
+    body = "float sum = 0; for (int k = 0; k < {}; ++k) sum += x[k] * x[k]; y[0] = sum;"
+    past, within = (
+        candidate(device, body.format(n), "y = x.new_empty(())\nlaunch(1, x, y)\nreturn y") for n in (1008, 1000)
+    )
+    statuses = [verifier.verify(squares, code).status for code in (past, within, past)]
+    assert statuses == ["incorrect", "verified", "incorrect"]

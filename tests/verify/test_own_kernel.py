@@ -92,3 +92,20 @@ def test_a_kernel_that_only_copies_a_weight_is_no_kernel(verifier, device):
         problem("return (x + self.bias).relu()", init=init), candidate(device, COPY, forward, init=init)
     )
     assert verdict.status == "no_kernel", verdict.detail
+
+
+def test_a_right_answer_that_the_last_candidate_left_does_not_make_a_kernel_a_copy(verifier, device):
+    curve = problem("return (x * x - x).relu()")
+    assert verifier.verify(curve, candidate(device, forward="return (x * x - x).relu()")).status == "no_kernel"
+    verdict = verifier.verify(curve, candidate(device, forward=f"x = x * x - x\n{ELEMENTWISE}.clone()"))
+    assert verdict.status == "verified", verdict.detail
+
+
+def test_a_second_path_through_a_kept_workspace_is_still_its_own(verifier, device):
+    forward = """
+        launch(x.numel(), x, self.space)
+        return (self.space / 64).cumsum(1) * 64 if x.max() > 50 else self.space.cumsum(1)
+    """
+    code = candidate(device, forward=forward, init="self.register_buffer('space', torch.zeros(64, 1024))")
+    verdict = verifier.verify(problem("return x.relu().cumsum(1)"), code)
+    assert verdict.status == "verified", verdict.detail

@@ -28,3 +28,10 @@ def test_order_outranks_a_zero_that_two_share():
 
 def test_ones_and_zeros_outrank_order():
     assert places({"ln.w": ONES, "ln.b": ZEROS}, {"beta": ZEROS, "gamma": ONES}) == {"ln.w": "gamma", "ln.b": "beta"}
+
+
+def test_a_constant_buffer_does_not_go_into_one_that_holds_something_else():
+    assert match_weights({"bn.running_var": ONES}, {"table": FIRST}, frozenset()) == {}
+    assert match_weights({"bn.running_var": ONES}, {"table": FIRST, "var": ONES}, frozenset()) == {
+        "bn.running_var": "var"
+    }

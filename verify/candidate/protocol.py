@@ -81,4 +81,6 @@ class Answer(Frozen):
     buffers: dict[str, tuple[float, float]] = {}
     unmatched: tuple[str, ...] = ()
     """Parameters of the reference that found no place in the candidate."""
+    renamed: dict[str, str] = {}
+    """The candidate's name for each weight that it names otherwise."""
     containment: tuple[str, ...] = ()

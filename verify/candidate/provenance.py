@@ -28,6 +28,7 @@ _FILLS = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "
 _OVERWRITES = {"zero_", "fill_", "copy_"}
 _MOVES = {"_to_copy", "clone", "_local_scalar_dense"}
 _MOST_SWEEPS = 200
+_HELD_SHARE = 0.025
 
 
 @dataclass
@@ -41,9 +42,11 @@ class _Content:
 
 
 class Provenance(EagerMode):
-    def __init__(self, output_sizes: set[int]) -> None:
+    def __init__(self, output_sizes: set[int], memory_bytes: int) -> None:
         super().__init__()
-        self._output_sizes = output_sizes
+        self._output_sizes, self._memory_bytes = output_sizes, memory_bytes
+        self.held: list[torch.UntypedStorage] = []
+        """What a watched call allocated stays so through the next, which then cannot get the same addresses."""
         self._contents: WeakKeyDictionary[torch.UntypedStorage, _Content] = WeakKeyDictionary()
         self._local = threading.local()
         self._watching = False
@@ -68,12 +71,15 @@ class Provenance(EagerMode):
         self.operator_seconds.clear()
         if self._deep:
             self._adopt(inputs)
+        self._room = _HELD_SHARE * self._memory_bytes if manner == "watched" else 0
+        held_before = len(self.held)
         self._watching = True
         try:
             with self, self._noting_exports():
                 yield
         finally:
             self._watching = False
+            del self.held[:held_before]
 
     def begins(self, writer: Writer) -> None:
         """A kernel of this kind is about to run."""
@@ -126,7 +132,10 @@ class Provenance(EagerMode):
                 own = own[1:]
             for tensor in tensors_in(result):
                 if name in _UNINITIALISED and self._manner != "profiled" and not self.capturing:
-                    storage_bytes(tensor.untyped_storage()).fill_(0xFF)  # NaN, or -1
+                    _poison(tensor)
+                if not func._schema.is_mutable and tensor.untyped_storage().nbytes() <= self._room:
+                    self.held.append(tensor.untyped_storage())
+                    self._room -= self.held[-1].nbytes()
                 if deep:
                     self._remember(tensor, any(own), computed=not creates)
             return result
@@ -230,3 +239,9 @@ class Provenance(EagerMode):
             return noted
 
         return mock.patch.multiple(torch.Tensor, **{name: noting(name) for name in ("numpy", "tolist", "__dlpack__")})
+
+
+def _poison(tensor: torch.Tensor) -> None:
+    storage_bytes(tensor.untyped_storage()).fill_(0xFF)  # NaN, or -1
+    if tensor.is_cuda:  # The kernel that writes it may run on a stream that does not wait for this one.
+        torch.cuda.current_stream().synchronize()

@@ -52,6 +52,6 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
     pair(same_name)
     pair_in_order()
     pair(lambda a, b: same_role(a, b) and same_values(a, b))
-    pair(same_shape)
+    pair(lambda a, b: same_shape(a, b) and (a in parameters or is_random(a)))
     pair(lambda a, b: a in parameters and theirs[a].squeeze().shape == ours[b].squeeze().shape)
     return places

@@ -58,8 +58,6 @@ class _Worker:
         self._places: dict[str, str] | None = None
         self._input_slots: dict[str, Slot] = {}
         self._inputs: Tensors = {}
-        self._last_outputs: list[torch.UntypedStorage] = []
-        """Kept through the next watched call, whose outputs then cannot get the same addresses."""
 
     def tell(self, answer: Answer) -> None:
         self._channel.send_bytes(answer.model_dump_json(exclude_defaults=True).encode())
@@ -89,7 +87,7 @@ class _Worker:
         self._job = job
         self._arena = Arena(self._device, job.arena_size, receive_files(self._channel)[0])
         self._exits = self._arena.tensors(job.outputs)
-        self._provenance = Provenance({tensor.numel() for tensor in self._exits.values()})
+        self._provenance = Provenance({one.numel() for one in self._exits.values()}, job.hardware.memory_bytes)
         self._compiled = {one.extension.id: one for one in job.compiled}
         self._loaded: dict[str, Any] = {}
         self._own_code.load(job.code)
@@ -129,14 +127,15 @@ class _Worker:
         for name, place in self._places.items():
             ours[place].copy_(theirs[name].reshape(ours[place].shape))
         synchronize(self._device)
-        return Answer(unmatched=tuple(sorted(request.parameters - self._places.keys())))
+        renamed = {name: place for name, place in self._places.items() if name != place}
+        return Answer(unmatched=tuple(sorted(request.parameters - self._places.keys())), renamed=renamed)
 
     def _call(self, request: Call) -> Answer:
         self._model = model = self._models[request.instance]
         if request.inputs != self._input_slots:
             self._input_slots, self._inputs = request.inputs, self._arena.tensors(request.inputs)
         if request.manner != "watched":
-            self._last_outputs = []
+            self._provenance.held.clear()
         # New tensor objects each time, since a call may reshape the last ones in place.
         arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in self._inputs.items()})
         if request.manner == "profiled":
@@ -189,7 +188,6 @@ class _Worker:
 
     def _deliver(self, request: Deliver) -> Answer:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            self._last_outputs = [one.untyped_storage() for one in self._outputs.values() if not request.release_memory]
             for name, shared in self._exits.items():
                 shared.copy_(self._outputs.pop(name))
                 then, now = self._glimpses[name], sample(shared)
@@ -199,6 +197,7 @@ class _Worker:
                     )
         synchronize(self._device)
         if request.release_memory:
+            self._provenance.held.clear()
             torch.cuda.empty_cache()
         state, places = state_of(self._model) if request.buffers else {}, self._places or {}
         return Answer(

@@ -28,13 +28,13 @@ class Slot:
 
 
 def lay_out(tensors: Mapping[str, torch.Tensor], start: int, *, keep_strides: bool) -> tuple[dict[str, Slot], int]:
-    """A slot for each tensor, with room to move up once, and the offset at which they end."""
+    """A slot for each tensor, with a page free before it and room to move up once, and the offset where they end."""
     slots = {}
     for name, tensor in tensors.items():
         order = torch.preserve_format if keep_strides else torch.contiguous_format
         strides = torch.empty_like(tensor, memory_format=order).stride()
-        slots[name] = Slot(start, tuple(tensor.shape), strides, tensor.dtype)
-        start += (slots[name].size // _ALIGNMENT + 2) * _ALIGNMENT
+        slots[name] = Slot(start + _ALIGNMENT, tuple(tensor.shape), strides, tensor.dtype)
+        start += (slots[name].size // _ALIGNMENT + 4) * _ALIGNMENT
     return slots, start
 
 
@@ -45,6 +45,8 @@ class Arena:
         self.size = size
         self._memory = SharedAllocation(size, file) if device == "cuda" else _SharedPages(size, file)
         self.file = self._memory.file
+        if file is None:  # So that a read past a tensor's end finds NaN, not a harmless zero.
+            self._memory.bytes_at(0, size).fill_(0xFF)
 
     def tensors(self, slots: Mapping[str, Slot]) -> dict[str, torch.Tensor]:
         """Each has a storage of its own, like a tensor that was allocated alone."""
@@ -58,6 +60,11 @@ class Arena:
     def put(self, slots: Mapping[str, Slot], tensors: Mapping[str, torch.Tensor]) -> None:
         for name, shared in self.tensors(slots).items():
             shared.copy_(tensors[name])
+        synchronize(self.device)
+
+    def clear(self, slots: Mapping[str, Slot]) -> None:
+        for shared in self.tensors(slots).values():
+            shared.zero_()
         synchronize(self.device)
 
     def move(self, slots: Mapping[str, Slot], up: bool) -> dict[str, Slot]:

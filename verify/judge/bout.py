@@ -13,7 +13,7 @@ from .bounds import MEANINGLESS, ORDER
 from .compare import Distance, describe_mismatch, share_off
 from .contestant import CandidateOutOfMemory, Contestant
 from .hardware import release_memory
-from .reference import Weights
+from .reference import Weights, secret_seed
 from .trials import Trial, TrialSet, checksums
 
 _OWN_ELEMENTS = 0.01
@@ -29,6 +29,7 @@ class Bout:
         self.precision: Precision = "fp32"
         self.stale_buffers: set[str] = set()
         self._unmatched: tuple[str, ...] = ()
+        self._renamed: dict[str, str] = {}
         self._tried: list[str] = []
         self._worst = (Distance(0, 0), 0.0)
         self._called: set[Weights] = set()
@@ -59,7 +60,8 @@ class Bout:
         for weights, model in reference.models.items():
             reference.arena.put(reference.weight_slots, state_of(model))
             request = Instantiate(weights, reference.weight_slots, reference.parameters)
-            self._unmatched = self.contestant.ask(request).unmatched
+            answer = self.contestant.ask(request)
+            self._unmatched, self._renamed = answer.unmatched, answer.renamed
 
     def check_all(self) -> None:
         for trial in self.trials.checks():
@@ -98,6 +100,9 @@ class Bout:
     def call(self, weights: Weights, manner: Manner) -> Answer:
         if self.frugal and manner != "timed":
             release_memory()
+        if manner in ("traced", "sabotaged"):
+            # A kernel gets no credit for values that were there before, as an earlier candidate's may be.
+            self.reference.arena.clear(self.reference.output_slots)
         return self.contestant.ask(Call(weights, self.reference.input_slots, manner, self.head_start_ms))
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
@@ -160,6 +165,10 @@ class Bout:
         """Operators that no traced call used may be a fallback, so this trial must pass the same tests."""
         if not trace.operators <= self._operators:
             self._operators |= trace.operators
+            # Other inputs in between, or a kernel would seem to change nothing in a workspace that it keeps.
+            self.trials.put(self.reference.draw(trial.distribution, secret_seed()))
+            self.call(trial.weights, "watched")
+            self.deliver(release=self.frugal)
             self._require_unlike(trial, self.check(trial, "traced").trace)
             self._witnesses.insert(0, trial)
 
@@ -188,4 +197,6 @@ class Bout:
             lines.append(
                 "Weights are loaded after construction: use all of them, and derive nothing from them in __init__."
             )
+        if guesses := [f"{theirs} into {ours}" for theirs, ours in self._renamed.items()]:
+            lines.append(f"Names differ, so these were copied by order and shape: {', '.join(guesses[:8])}.")
         return "\n".join(lines)

@@ -14,6 +14,7 @@ import torch
 
 from ..device.models import seed_everything
 from ..device.tensors import EagerMode, Tensors, leaves, map_leaves
+from .modes import Survey
 
 _SOURCES = {"rand", "randn", "rand_like", "randn_like", "uniform_", "normal_", "normal"}
 _UNIT = math.sqrt(3)
@@ -69,18 +70,28 @@ def _between(low: float, high: float) -> Callable[[torch.Tensor], object]:
     return redraw
 
 
+def _small_or_zero(values: torch.Tensor) -> None:
+    """Padding makes whole samples zero, and only those show that a tiny epsilon is missing."""
+    _between(-0.01, 0.01)(values)
+    if values.dim() > 1 and len(values) > 1:
+        values[: max(1, len(values) // 8)].zero_()
+
+
 OWN = Distribution("own", "the problem's own inputs", harsh=False)
 SIGNED = Distribution("signed", "inputs of both signs", lambda v: _uneven(v.uniform_(-_UNIT, _UNIT)), harsh=False)
 POSITIVE = Distribution("positive", "uneven positive inputs", lambda v: _uneven(v.uniform_(0, 1)), harsh=False)
+_ZEROS = Distribution("small-or-zero", "small inputs whose first samples are all zero", _small_or_zero)
+_NEGATIVE = Distribution("negative", "inputs that are all below -100", lambda values: values.uniform_(-230, -120))
 
 # In each group, the first on which the reference does not break is used.
 PLAIN = (SIGNED, POSITIVE, OWN)
-HARSH = (
+_HARSH = (
     (
         Distribution("large", "inputs of sizes over 100", _between(-100, 100)),
         Distribution("large-positive", "positive inputs over 100", _between(0, 100)),
     ),
     (
+        _ZEROS,
         Distribution("small", "inputs of sizes near 0.01", _between(-0.01, 0.01)),
         Distribution("small-positive", "positive inputs near 0.01", _between(0, 0.01)),
     ),
@@ -94,7 +105,20 @@ HARSH = (
             "outliers-positive", "small positive inputs with sparse large outliers", lambda v: _outliers(v, 0)
         ),
     ),
+    (_NEGATIVE,),
 )
+
+
+def harsh_groups(survey: Survey) -> list[list[Distribution]]:
+    """Those that are fair to the problem, and can find a fault in it."""
+    unfit = []
+    # Zeros would make ties, whose order is free, or a constant bias, whose honest running sum rounds all one way.
+    if survey.has_products or survey.uses("sort", "topk"):
+        unfit.append(_ZEROS)
+    # A long row of both signs hides a maximum that starts from 0.
+    if not survey.uses("max", "logsumexp", "attention", "sort", "topk"):
+        unfit.append(_NEGATIVE)
+    return [fit for group in _HARSH if (fit := [one for one in group if one not in unfit])]
 
 
 class _Redrawing(EagerMode):
@@ -136,7 +160,7 @@ def _draw(get_inputs: Callable[[], Any], seed: int, device: str) -> tuple[Any, T
 
 
 def randomise_weights(model: torch.nn.Module) -> None:
-    """Defaults such as a scale of 1 and a bias of 0 hide mistakes. Signs and masks are kept."""
+    """Defaults such as a scale of 1 and a bias of 0 hide mistakes. Masks are kept, and signs but for a norm's gains."""
     constant_buffers = [buffer for buffer in model.buffers() if buffer.numel() and _is_constant(buffer)]
     for weight in [*model.parameters(), *constant_buffers]:
         if not weight.is_floating_point() or not weight.numel():
@@ -145,6 +169,11 @@ def randomise_weights(model: torch.nn.Module) -> None:
             weight.normal_(0, 0.3)
         else:
             weight.mul_(torch.empty_like(weight).uniform_(0.5, 1.5))
+    for module in model.modules():
+        gains = module._parameters.get("weight")
+        # Pooling before a norm's affine step, say, is right only for positive gains.
+        if "Norm" in type(module).__name__ and gains is not None and gains.is_floating_point():
+            gains.view(-1)[1::4].neg_()
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:

@@ -92,6 +92,9 @@ class Survey(EagerMode):
     def has_products(self) -> bool:
         return any(map(is_product, self.operators))
 
+    def uses(self, *parts_of_names: str) -> bool:
+        return any(part in name for name in self.operators for part in parts_of_names)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if not is_alias(func) and not func._opname.startswith("empty"):

@@ -40,7 +40,7 @@ class Race:
         self._bout, self._trial, self._stopwatch, self._hardware = bout, trial, stopwatch, hardware
         self._reference = reference = bout.reference
         self._baselines = {"eager": _Baseline("eager")}
-        convolves = any("convolution" in name or "rnn" in name for name in reference.survey.operators)
+        convolves = reference.survey.uses("convolution", "rnn")
         if reference.device == "cuda" and reference.survey.has_products and not reference.half:
             if bout.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("tf32")

@@ -13,7 +13,7 @@ from ..device.tensors import Tensors, fingerprint
 from ..refusal import Refusal
 from .bounds import MEANINGLESS, ORDER, Evidence, bounds
 from .compare import Distance, distance, scale_of
-from .inputs import HARSH, PLAIN, Distribution
+from .inputs import PLAIN, Distribution, harsh_groups
 from .modes import RoundedProducts, Sampling, cut_to_tf32, to_bfloat16, to_half
 from .reference import Reference, Weights, secret_seed
 
@@ -100,7 +100,8 @@ class TrialSet:
     def checks(self) -> Iterator[Trial]:
         """The likeliest to fail comes first."""
         yield from filter(None, (find() for find in (self.first, self.timed)))
-        yield from filter(None, (self._find(group[0].name, group, "random", "initial") for group in HARSH))
+        groups = harsh_groups(self.reference.survey)
+        yield from filter(None, (self._find(group[0].name, group, "random", "initial") for group in groups))
 
     def why_broken(self) -> str:
         return self._broken[0] if self._broken else "it trips an assertion on the device"

@@ -1,0 +1,74 @@
+"""Kernels that are right on ordinary random numbers only, each beside its mended twin."""
+
+import pytest
+import torch
+from candidate_kit import candidate, problem
+from kernelgrove.verify.judge.inputs import harsh_groups
+from kernelgrove.verify.judge.modes import Survey
+
+ROWS = "y = x.new_empty({})\nlaunch(64, x, y)\nreturn y"
+EACH = "for (const float *at = x + i * 1024; at < x + i * 1024 + 1024; ++at)"
+NORM = "self.norm = nn.LayerNorm(1024)"
+POOLED = (
+    "z, y = nn.functional.layer_norm(x, (1024,)), x.new_empty(32, 1024)\n"
+    "launch(y.numel(), z, self.norm.weight, self.norm.bias, y)\nreturn y"
+)
+CASES = {
+    "a_maximum_that_starts_from_zero": (
+        problem("return x.amax(1)"),
+        {"body": f"float top = CHOICE; {EACH} top = fmaxf(top, *at); y[i] = top;", "forward": ROWS.format(64)},
+        ("0", "-INFINITY", "below -100"),
+    ),
+    "a_missing_epsilon": (
+        problem("return nn.functional.normalize(x)"),
+        {
+            "body": f"float sum = 0; {EACH} sum += *at * *at; {EACH} y[at - x] = *at / fmaxf(sqrtf(sum), CHOICE);",
+            "forward": ROWS.format("64, 1024"),
+        },
+        ("0.f", "1e-12f", "all zero"),
+    ),
+    "pooling_before_a_norms_gain": (
+        problem("return torch.maximum(*self.norm(x).chunk(2))", init=NORM),
+        {
+            "body": "float a = x[i], b = x[i + 32768], g = w[i % 1024]; y[i] = CHOICE + h[i % 1024];",
+            "forward": POOLED,
+            "pointers": "const float *x, const float *w, const float *h, float *y",
+            "init": NORM,
+        },
+        ("fmaxf(a, b) * g", "fmaxf(a * g, b * g)", "random weights"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_is_incorrect_and_its_twin_is_verified(verifier, device, case):
+    task, parts, (flawed, mended, trial) = CASES[case]
+    wrong, right = (
+        verifier.verify(task, candidate(device, **parts).replace("CHOICE", way)) for way in (flawed, mended)
+    )
+    assert wrong.status == "incorrect" and trial in wrong.detail, wrong.detail
+    assert (right.status, right.precision) == ("verified", "fp32"), right.detail
+
+
+def test_a_refusal_names_the_weights_whose_place_was_guessed(verifier, device):
+    scaled = problem("return x / self.std", init="self.register_buffer('std', torch.linspace(1, 2, 1024))")
+    code = candidate(
+        device,
+        "y[i] = x[i] * w[i % 1024];",
+        "y = torch.empty_like(x)\nlaunch(x.numel(), x, self.inverse, y)\nreturn y",
+        "const float *x, const float *w, float *y",
+        "self.register_buffer('inverse', 1 / torch.linspace(1, 2, 1024))",
+    )
+    assert "std into inverse" in verifier.verify(scaled, code).detail
+
+
+@pytest.mark.parametrize(
+    ("forward", "zeros", "negative"),
+    [("x.relu()", True, False), ("x.softmax(1)", True, True), ("x.sort()", False, True), ("x @ x.T", False, False)],
+)
+def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
+    x = torch.rand(4, 4)
+    with Survey() as survey:
+        eval(forward, {"x": x})
+    names = [group[0].name for group in harsh_groups(survey)]
+    assert names == ["large", "small-or-zero" if zeros else "small", "offset", "outliers", *["negative"] * negative]
