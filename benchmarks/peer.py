@@ -1,6 +1,6 @@
 """Runs KernelBench's evaluator on one candidate, in a process of its own as its batch script does.
 
-python benchmarks/throughput_peer.py CHECKOUT build|evaluate FOLDER, where FOLDER holds problem.py and candidate.py
+python benchmarks/peer.py CHECKOUT build|evaluate FOLDER, where FOLDER holds problem.py and candidate.py
 """
 
 import importlib.util
@@ -31,7 +31,8 @@ def main() -> None:
         build_dir=str(folder / "build"),
         device=torch.device("cuda:0"),
     )
-    print("correct" if result.correctness else "incorrect" if result.compiled else "not compiled")
+    why = {key: value for key, value in result.metadata.items() if "error" in key or "difference" in key}
+    print("correct" if result.correctness else f"{'incorrect' if result.compiled else 'not compiled'} {why!r:.300}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def run_peer(checkout: Path, forms: dict[str, list[Job]], arch: str) -> tuple[di
     cores = len(os.sched_getaffinity(0))
 
     def step(name: str, folder: Path) -> str:
-        command = [sys.executable, str(Path(__file__).with_name("throughput_peer.py")), checkout, name, folder]
+        command = [sys.executable, str(Path(__file__).with_name("peer.py")), checkout, name, folder]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"the peer's {name} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
