@@ -57,12 +57,12 @@ def push_dataset(folder: Path, repo: str, public: bool = False) -> str:
 
 def _files(folder: Path) -> list[str]:
     try:
-        shards = ExportSummary.model_validate_json((folder / SUMMARY_FILE).read_bytes()).shards
+        summary = ExportSummary.model_validate_json((folder / SUMMARY_FILE).read_bytes())
     except (OSError, ValueError):
         raise InputError(f"{folder} is not an export: it has no readable {SUMMARY_FILE}") from None
-    if not shards:
-        raise InputError(f"{folder} holds no rows, so there is nothing to push")
-    names = [*shards, SUMMARY_FILE, CARD_FILE]
+    if not summary.configs["steps"].rows:  # The push would delete the steps that are published.
+        raise InputError(f"{folder} holds no verified step, so there is nothing to push")
+    names = [*summary.shards, SUMMARY_FILE, CARD_FILE]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise InputError(f"{folder} lacks {missing[0]}; export it again")
     return names

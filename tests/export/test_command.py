@@ -70,6 +70,12 @@ def test_public_only_when_asked(hub, push):
     assert "is public; add --public" in refused.stderr
 
 
+def test_a_filter_that_leaves_no_step_does_not_empty_the_published_dataset(hub, push):
+    assert push().returncode == 0
+    published, refused = dict(hub.files), push("--min-speedup", "100")
+    assert (refused.returncode, hub.files) == (2, published) and "no verified step" in refused.stderr
+
+
 def test_someone_elses_commit_is_not_overwritten(hub, push):
     hub.on_upload = lambda: hub.commits.append({"theirs": b""})
     done = push()
