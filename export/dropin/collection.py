@@ -12,7 +12,7 @@ INDEX: dict[str, list[dict[str, Any]]] = json.loads((Path(__file__).parent / "in
 """Each problem's packages, by the problem's name."""
 
 
-def load(problem: str, precision: str | None = None, device: str | None = None, mode: str | None = None) -> ModuleType:
+def load(problem: str, precision: str | None = None, device: Any = None, mode: str | None = None) -> ModuleType:
     """The fastest package that suits this machine. `problem` is a problem's name or id, or a package's name."""
     import torch
 
@@ -20,10 +20,10 @@ def load(problem: str, precision: str | None = None, device: str | None = None, 
     named = [entry for entry in entries if problem in (entry["problem"], entry["problem_id"], entry["name"])]
     if not named:
         raise LookupError(f"no kernel here is for {problem!r}; there are: {', '.join(INDEX) or 'none'}")
-    wanted = {"precision": precision, "device": device, "mode": mode}
+    wanted = {"precision": precision, "device": device and torch.device(device).type, "mode": mode}
     fitting = [entry for entry in named if all(value in (None, entry[key]) for key, value in wanted.items())]
     if not fitting or len({entry["problem_id"] for entry in fitting}) > 1:
-        choices = "; ".join(" ".join(entry[key] for key in ("name", *wanted)) for entry in named)
+        choices = "; ".join(" ".join(entry[key] for key in ("name", *wanted, "problem_id")) for entry in named)
         trouble = "names several problems" if fitting else "has no such package"
         raise LookupError(f"{problem!r} {trouble}; choose among: {choices}")
     gpu = torch.cuda.get_device_properties(torch.cuda.current_device()) if torch.cuda.is_available() else None

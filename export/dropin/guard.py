@@ -17,6 +17,7 @@ VERIFIED: dict[str, Any] = json.loads((HERE / "verified.json").read_text(encodin
 ALIGNMENT = 64
 """Bytes. Every new tensor has it, so vector loads may count on it; a slice may lack it."""
 
+_ARITY = 1 + max((int(name.partition(".")[0]) for name in VERIFIED["inputs"] | VERIFIED["other_inputs"]), default=-1)
 _loader = Loader(VERIFIED)
 _said: set[str] = set()
 
@@ -45,7 +46,7 @@ class Guard:
 
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return reference()  # Neither can see into the kernel.
-        arguments = _positional(problem.Model.forward, model, args, kwargs) if kwargs else args
+        arguments = _positional(problem.Model.forward, model, args, kwargs) if kwargs or len(args) > _ARITY else args
         leaves = dict(_leaves(arguments))
         tensors = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
         objection = self._never or _unverified_inputs(leaves) or self._unverified_use(model, tensors)
@@ -163,6 +164,10 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def _positional(forward: Any, model: Any, args: tuple, kwargs: dict[str, Any]) -> tuple:
     """The kernel's `forward` may name its arguments otherwise. What is left over fails the check of the inputs."""
     bound = inspect.signature(forward).bind(model, *args, **kwargs)
+    for name, parameter in list(bound.signature.parameters.items())[1 + _ARITY :]:
+        given = bound.arguments.get(name, parameter.empty)
+        if name in bound.arguments and not torch.is_tensor(given) and repr(given) == repr(parameter.default):
+            del bound.arguments[name]  # A default that is spelt out changes nothing.
     return (*bound.args[1:], *([bound.kwargs] if bound.kwargs else []))
 
 

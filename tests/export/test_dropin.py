@@ -262,6 +262,20 @@ def test_a_kernel_for_the_default_stream_does_not_race_with_another(package, mon
     assert reason_after_checking(kernel, model) is None
 
 
+def test_a_default_that_is_spelt_out_still_gets_the_kernel(package):
+    def change(folder):
+        reference = folder / "reference.py"
+        reference.write_text(reference.read_text().replace("(self, x)", "(self, x, scale=1.0, bias=None)"))
+
+    kernel = package(change=change)
+    model, x = kernel.ModelNew(), torch.randn(64, 1024)
+    for call in (lambda: model(x, 1.0), lambda: model(x, bias=None)):
+        call()
+        assert model.fallback_reason is None
+    with pytest.warns(kernel.KernelWarning, match="other arguments"):
+        model(x, 1.0, 2)
+
+
 def test_other_devices_and_constructor_arguments_go_to_the_reference(package):
     kernel = package("l2")
     with pytest.warns(kernel.KernelWarning, match=r"constructor's arguments \[32, 1024\]"):
