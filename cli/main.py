@@ -1,6 +1,7 @@
 """The `kernelgrove` command. Each subcommand imports its work only when it runs, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -20,7 +21,25 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from ..schemas import package_version
+
+        typer.echo(package_version())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 app.command()(run)
 app.command()(status)
 app.command("import")(import_)
