@@ -105,7 +105,7 @@ def show_best(summary: Summary) -> None:
     typer.echo(f"{'problem':{width}}  speedup  idea")
     for best in summary.best:
         figure = f"{best.speedup:.2f}x" if best.speedup else "-"
-        remark = textwrap.shorten(best.idea or best.note or "", 90, placeholder=" ...")
+        remark = textwrap.shorten(best.idea or best.note or "", 90 if best.idea else 250, placeholder=" ...")
         marks = ["slower than PyTorch"] if best.speedup and best.speedup < 1 else []
         marks += ["measured once"] if best.speedup and not best.rechecked else []
         remark += f" ({'; '.join(marks)})" if marks else ""
@@ -114,10 +114,10 @@ def show_best(summary: Summary) -> None:
 
 def show_counts(summary: Summary) -> None:
     counts = ", ".join(f"{count} {name}" for name, count in summary.statuses.items())
-    typer.echo(f"{summary.candidates} candidates" + (f": {counts}" if counts else ""))
+    typer.echo(f"{summary.candidates} candidate{'s' * (summary.candidates != 1)}" + (f": {counts}" if counts else ""))
     if summary.requests:
         cost = "" if summary.cost is None else f", cost {summary.cost:.2f}"
-        typer.echo(f"{summary.requests} requests, {summary.tokens:,} tokens{cost}")
+        typer.echo(f"{summary.requests} request{'s' * (summary.requests != 1)}, {summary.tokens:,} tokens{cost}")
     if summary.bottleneck:
         busy = (
             "" if summary.gpu_busy_share is None else f"; the judges were busy {summary.gpu_busy_share:.0%} of the time"

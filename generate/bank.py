@@ -61,7 +61,7 @@ class Bank:
     def _traits_of(self, index: Index, problem_id: str) -> Traits | None:
         if problem_id not in self._traits:
             problem, found = index.find(Problem, problem_id), index.owned(Qualification, problem_id)
-            self._traits[problem_id] = _traits(problem, found[0]) if problem and found else None
+            self._traits[problem_id] = _traits(problem, found[-1]) if problem and found else None
         return self._traits[problem_id]
 
 

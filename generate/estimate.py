@@ -1,13 +1,15 @@
 """What a run would ask of its models, worked out without starting anything."""
 
+import contextlib
 from pathlib import Path
 
 from ..schemas import Frozen
 from .choose import choose_problems
+from .ledger import Index
 from .models.prompts import load_templates
 from .models.replies import CHARS_PER_TOKEN
 from .progress import Listener
-from .settings import Settings
+from .settings import Settings, continued
 
 # Assumptions, in tokens. A reasoning model's replies are several times longer.
 KERNEL_TOKENS = 2500
@@ -34,8 +36,11 @@ class Estimate(Frozen):
 
 
 def dry_run(out: str | Path, settings: Settings | None = None, *, listener: Listener | None = None) -> Estimate:
-    settings = settings or Settings()
-    problems = choose_problems(settings, Path(out), (listener or Listener()).say)
+    settings, say = settings or Settings(), (listener or Listener()).say
+    if Path(out, "log").is_dir():
+        with contextlib.closing(Index(Path(out))) as run:
+            settings = continued(settings, run.binding_commands(), say)
+    problems = choose_problems(settings, Path(out), say)
     templates = load_templates(settings.prompts)
     system = sum(len(templates[f"{name}.jinja"]) for name in ("system", "hardware", settings.backend or "cuda"))
     stable = FACTS_TOKENS + (system + sum(len(each.code) for each in problems) / len(problems)) / CHARS_PER_TOKEN

@@ -86,8 +86,9 @@ class DriverLab:
 
     async def qualify(self, problem: Problem) -> tuple[Hardware, Qualification]:
         """Settles the kind of hardware too: all of a problem's searches in a run stay on one."""
-        if logged := self._ledger.owned(Qualification, problem.id):
-            return self._logged(Hardware, logged[0].hardware), logged[0]
+        logged = self._ledger.owned(Qualification, problem.id)
+        if logged and not self._is_outdated(logged[-1]):
+            return self._logged(Hardware, logged[-1].hardware), logged[-1]
         hardware = await self._ledger.keep(await self._crew.choose_hardware())
         for tries_left in reversed(range(TRIES)):
             try:
@@ -96,8 +97,11 @@ class DriverLab:
             except KernelgroveError as error:
                 if isinstance(error, Waiting) or not tries_left:
                     raise
-        reason = facts.reason and without_paths(facts.reason)
-        return hardware, await self._ledger.keep(facts.model_copy(update={"reason": reason}))
+        facts = facts.model_copy(update={"reason": facts.reason and without_paths(facts.reason)})
+        if [facts] != logged[-1:]:
+            self._ledger.add(facts)
+            await self._ledger.flush()
+        return hardware, facts
 
     async def recheck_winners(self, problem: Problem) -> None:
         """The best of many is a lucky draw, so each precision class's winner is measured again, or else the next."""
@@ -115,6 +119,12 @@ class DriverLab:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._model.close()
+
+    def _is_outdated(self, facts: Qualification) -> bool:
+        """Until a search builds on it, a package may get installed, or the mode may change."""
+        if not self._crew.capacity or self._ledger.owned(Search, facts.problem_id):
+            return False
+        return facts.may_pass_later or len({command.verify for command in self._ledger.commands}) > 1
 
     async def _verdict(self, candidate: Candidate) -> Verdict:
         judged = self._ledger.find(Judged, candidate.id)

@@ -55,6 +55,10 @@ class Index:
         """A problem's searches or qualifications, a search's ideas or candidates, or all of any other kind."""
         return list(self._select("kind = ? AND owner = ?", kind.__name__, owner))
 
+    def binding_commands(self) -> list[Started]:
+        """None before the first search: commands that got nowhere, for want of a key say, bind the run to nothing."""
+        return list(self.commands) if next(self._select("kind = 'Search'"), None) else []
+
     def qualification(self, problem_id: str, hardware: str) -> Qualification | None:
         return self.find(Qualification, content_id(problem_id, hardware))
 

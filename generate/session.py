@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 import ray
 
-from ..schemas import Hardware, InputError, KernelgroveError, Paused, Started, Stopped, package_version
+from ..schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
 from .bank import Bank
 from .cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
 from .cluster.crew import Crew
@@ -20,7 +20,7 @@ from .ledger import Index, Ledger
 from .models.batch import BatchFiles, read_replies, write_requests
 from .progress import Listener
 from .seams import Waiting
-from .settings import Settings, refuse_conflicts
+from .settings import Settings, continued, refuse_conflicts
 from .summary import Summary
 
 T = TypeVar("T")
@@ -84,8 +84,8 @@ def conduct(
             gpus = max(gpus_present(nodes()), can_come)
         else:
             gpus = tools.gpu_count()
-        # Commands that got nowhere, for want of a key say, bind the run to nothing.
-        before = list(ledger.commands) if ledger.owned(Hardware) else []
+        before = ledger.binding_commands()
+        settings = continued(settings, before, listener.say)
         device = before[-1].verify.device if before else "cuda" if gpus else "cpu"
         settings = settings.on(settings.device or device)
         started = _started(settings, command, before, ledger)

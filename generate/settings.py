@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +21,8 @@ Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, st
 FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", "model", "idea_model")
 # Nothing else is logged, since the rest can hold paths, addresses and keys.
 LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature")
+# A later command that leaves these out keeps the run's. It must name the model, whose address is not logged.
+KEPT = tuple(name for name in LOGGED if name not in ("model", "idea_model", "batch"))
 
 
 class ModelSettings(Frozen):
@@ -104,7 +106,13 @@ class Settings(Frozen):
                 raise ValueError(f"{option(name)} is for a model: name one with --model")
         if self.backend == "triton" and not self.model:
             raise ValueError("the built-in rules write no Triton: name a model with --model")
+        spare = sorted(self.models.keys() - self.model_names)
         for name in self.model_names:
+            # A misspelt table would send the requests, and the key, to another endpoint.
+            if spare and name not in self.models:
+                raise ValueError(
+                    f'the config has [models."{spare[0]}"] but no [models."{name}"]: mend the name, or add an empty one'
+                )
             if self.max_cost and self.of_model(name).cost(0, 0) is None:
                 raise ValueError(
                     f'--max-cost needs prices: give input_price and output_price under [models."{name}"] in --config'
@@ -158,6 +166,20 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         raise InputError(f"{where}: {message}") from None
 
 
+def continued(settings: Settings, commands: Sequence[Started], say: Callable[[str], None]) -> Settings:
+    """With the run's own value for each setting that was left out, such as its shape and its budget."""
+    if not commands or settings.device not in (None, commands[-1].verify.device):
+        return settings
+    logged = commands[-1].verify.model_dump(include={"precision", "mode"})
+    for command in commands:
+        logged |= {name: value for name, value in command.settings.items() if name in KEPT}
+    kept = {name: value for name, value in logged.items() if name not in settings.model_fields_set}
+    implied = ("attempts", "backend")
+    if unusual := [_shown(n, v) for n, v in kept.items() if v != getattr(settings, n) and n not in implied]:
+        say(f"Going on with this run's {', '.join(unusual)}.")
+    return load_settings(**settings.model_dump(exclude_unset=True) | kept)
+
+
 def refuse_conflicts(settings: Settings, now: Started, before: Started, answered: Collection[str]) -> None:
     """`answered` names the models that have replied. One that never has, a misspelt one say, may be replaced."""
     pairs: dict[str, tuple[Any, Any]] = {
@@ -165,8 +187,6 @@ def refuse_conflicts(settings: Settings, now: Started, before: Started, answered
     }
     if now.command == before.command == "run":
         pairs |= {name: (before.settings.get(name), now.settings[name]) for name in FIXED}
-        if settings.attempts is None and pairs["branches"][0] != settings.branches:
-            del pairs["attempts"]  # It only follows the branches, which are the setting to name.
         models, idea_model = pairs["model"][0] or [], pairs["idea_model"][0]
         replaced = {old for old, new in zip(models, settings.model, strict=False) if old != new}
         if len(models) == len(settings.model) and replaced.isdisjoint(answered):

@@ -120,6 +120,9 @@ class Tally:
             case Qualification(verifiable=False):
                 self._unverifiable.add(record.problem_id)
                 self._notes[record.problem_id] = f"unverifiable: {record.reason}"
+            case Qualification() if record.problem_id in self._unverifiable:
+                self._unverifiable.remove(record.problem_id)
+                del self._notes[record.problem_id]
             case Search():
                 self._searches[record.id] = record.problem_id, record.hardware
             case SearchEnded():
@@ -194,6 +197,10 @@ class Tally:
             return
         self._harness_errors.discard(id_)
         kernel = self._unsettled.pop(id_, None)
+        if kernel and verdict.status not in ("verified", "unverifiable"):
+            self._notes[kernel.problem_id] = (
+                f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
+            )
         if kernel and verdict.speedup and not record.reused:
             kernel.speedup, kernel.precision = verdict.speedup, verdict.precision
             kernel.own_share = verdict.own_kernel_share
@@ -221,6 +228,12 @@ class Tally:
             idea=kernel.idea,
             rechecked=bool(kernel.second_speedup),
         )
+
+
+def _gist(detail: str) -> str:
+    """A compiler's first error, or the exception below a traceback."""
+    lines = detail.strip().splitlines() or [""]
+    return next((line for line in lines if "error:" in line.lower()), lines[0]).strip()[:200]
 
 
 def status(run: str | Path) -> Summary:

@@ -47,6 +47,8 @@ class Qualification(Frozen):
     verifiable: bool
     reason: str | None = None
     """Why it is not verifiable."""
+    may_pass_later: bool = False
+    """The cause may be the machine's, such as a missing package, so a later command may log another record."""
     inputs: tuple[TensorSpec, ...] = ()
     """The tensors among the arguments of `forward`, named by position: "0", "1", or "2.0" when nested."""
     other_inputs: dict[str, str] = {}

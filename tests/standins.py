@@ -88,7 +88,12 @@ class StandInJudge:
 
     def qualify(self, problem):
         self._note("qualify", problem, "")
-        return qualification(problem, self.name)
+        facts = qualification(problem, self.name)
+        lacks_package = facts.reason == "package" and not Path(self.diary).with_name("mended").exists()
+        if facts.reason == "package" or (facts.reason == "dropout" and self.settings.mode == "eval"):
+            changes = {"verifiable": not lacks_package, "reason": "package" * lacks_package or None}
+            return facts.model_copy(update=changes | {"may_pass_later": lacks_package})
+        return facts
 
     def verify(self, problem, code, build=None):
         self._note("verify", problem, code)

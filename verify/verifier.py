@@ -53,6 +53,7 @@ class Verifier:
                         hardware=hardware.name,
                         verifiable=False,
                         reason=f"running it failed: {error}",
+                        may_pass_later=True,
                     )
         return self._qualified[problem.id]
 

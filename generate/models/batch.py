@@ -73,7 +73,8 @@ def write_requests(run: Path, settings: Settings, ledger: Ledger) -> str | None:
         return None
     return (
         f"{written.total()} requests are in {', '.join(map(str, written))}."
-        f" Put their replies in {folder / 'replies.jsonl'}, then run the same command again"
+        f" Put their replies, as the Batch API returns them, in {folder / 'replies.jsonl'},"
+        " then run the same command again"
     )
 
 

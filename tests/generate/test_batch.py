@@ -77,9 +77,9 @@ def test_several_rounds_while_the_folder_moves(tmp_path, monkeypatch):
 
 def test_requests_that_were_written_count_against_the_budget(tmp_path):
     problems = write_problems(tmp_path / "problems", 3)
-    settings = Settings(sources=problems, model=["a", "b/c"], searches=2, batch=True, max_tokens=100_000)
+    settings = Settings(sources=problems, model=["a", "b/c"], searches=2, batch=True, max_tokens=110_000)
     for _ in range(2):
-        with pytest.raises(Paused, match="--max-tokens 100000"):
+        with pytest.raises(Paused, match="--max-tokens 110000"):
             run(tmp_path / "run", settings, tools=stand_in_tools())
         assert len(logged(tmp_path / "run", Request)) == 5
     files = {path.name: path.read_text().splitlines() for path in (tmp_path / "run/batch").iterdir()}

@@ -6,7 +6,10 @@ import re
 from collections import Counter
 
 import pytest
+from kernelgrove.export import export_dataset
 from kernelgrove.generate import Settings, dry_run, import_kernels, run, status
+from kernelgrove.generate.choose import choose_problems
+from kernelgrove.generate.problems import load_problems
 from kernelgrove.schemas import Candidate, InputError, Judged, Paused, Rechecked, Request, RunLog, Search
 from model_server import climber, error, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged
@@ -107,9 +110,39 @@ def test_a_misspelt_model_and_a_spent_budget_are_both_resumable(tmp_path, server
     paused = status(out)
     assert paused.state == "paused" and 10_000 < paused.tokens <= 20_000 and any(best.rechecked for best in paused.best)
 
-    summary = run(out, settings_for(problems, server), tools=tools)
+    with pytest.raises(Paused, match="--max-tokens 20000"):
+        run(out, settings_for(problems, server), tools=tools)
+    assert status(out).tokens <= 20_000
+
+    summary = run(out, settings_for(problems, server, max_tokens=10**6), tools=tools)
     assert summary.finished and summary.requests == sum(body["model"] == "m" for body in server.bodies) == 24
     assert summary.searches == summary.searches_ended == 2
+
+
+def test_a_problem_is_qualified_again_once_its_advice_is_followed(tmp_path, server):
+    server.script = lambda body: kernel("status: incorrect")
+    problems = write_problems(tmp_path / "problems", 1, "unverifiable: dropout")
+    (problems / "2_needy.py").write_text(problem_code(2, "unverifiable: package"))
+    out, tools, heard = tmp_path / "run", stand_in_tools(tmp_path / "diary"), Heard()
+    assert run(out, settings_for(problems, server, rounds=0), tools=tools).unverifiable == 2
+    assert run(out, settings_for(problems, server, rounds=0, mode="eval"), tools=tools).unverifiable == 1
+
+    (tmp_path / "mended").touch()
+    summary = run(out, Settings(model="m", base_url=server.url), listener=heard, tools=tools)
+    assert (summary.problems, summary.unverifiable, summary.searches) == (2, 0, 2)
+    assert {best.note for best in summary.best} == {"no verified kernel; the last was incorrect: pretend incorrect"}
+    assert "--mode eval" in heard.messages[0] and "--rounds 0" in heard.messages[0]
+    assert export_dataset([out], tmp_path / "dataset").configs["rl"].rows == 2
+
+
+def test_a_run_goes_on_with_its_own_problems_and_says_when_one_has_changed(tmp_path):
+    (softmax,) = load_problems(["crfm"], ids=[4])
+    with RunLog(tmp_path) as log:
+        log.append(softmax)
+    assert choose_problems(Settings(), tmp_path, print) == [softmax]
+    (changed := tmp_path / "4_softmax.py").write_text(softmax.code.replace("4096", "8"))
+    choose_problems(Settings(sources=changed), tmp_path, (said := []).append)
+    assert "4_softmax has changed" in said[0]
 
 
 def test_import_trusts_no_verdict_and_skips_bad_rows(tmp_path):

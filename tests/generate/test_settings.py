@@ -2,7 +2,7 @@ import re
 
 import pytest
 from kernelgrove.generate import Settings, load_settings
-from kernelgrove.generate.settings import refuse_conflicts
+from kernelgrove.generate.settings import continued, refuse_conflicts
 from kernelgrove.schemas import InputError, Started
 
 CONFIG = (
@@ -39,13 +39,14 @@ def test_a_bad_config_is_explained(tmp_path, text, words):
         load_settings(config)
 
 
+def started_with(settings):
+    return Started(time=0, command="run", kernelgrove="", verify=settings.for_verifier(), settings=settings.for_log())
+
+
 def resume(before, now, answered=("a",)):
-    old, new = (Settings(**{"model": "a"} | each).on(each.get("device", "cuda")) for each in (before, now))
-    commands = (
-        Started(time=0, command="run", kernelgrove="", verify=s.for_verifier(), settings=s.for_log())
-        for s in (new, old)
-    )
-    refuse_conflicts(new, *commands, answered)
+    old = started_with(Settings(**{"model": "a"} | before).on("cuda"))
+    new = continued(Settings(**{"model": "a"} | now), [old], print).on(now.get("device", "cuda"))
+    refuse_conflicts(new, started_with(new), old, answered)
     return True
 
 
@@ -70,3 +71,18 @@ def test_what_may_change():
     assert resume({}, {"rounds": 9, "searches": 4, "max_tokens": 10, "timeout": 5, "batch": True})
     assert resume({"model": "misspelt"}, {}, answered=())
     assert resume({"idea_model": "misspelt"}, {"idea_model": "b"})
+
+
+def test_a_table_for_another_model_may_be_a_misspelt_one():
+    with pytest.raises(InputError, match=r'has \[models."mien"\] but no \[models."mine"\]'):
+        load_settings(model="mine", models={"mien": {"base_url": "http://127.0.0.1:1"}})
+    assert load_settings(model="mine", models={"mien": {}, "mine": {}}).model == ("mine",)
+
+
+def test_a_later_command_keeps_what_it_leaves_out():
+    prices = {"m": {"input_price": 1, "output_price": 1}}
+    started = started_with(Settings(model="m", models=prices, ideas=5, max_cost=9, rounds=2, mode="eval").on("cpu"))
+    later = continued(Settings(model="m", models=prices, rounds=3), [started], print)
+    assert (later.ideas, later.max_cost, later.mode, later.rounds) == (5, 9, "eval", 3)
+    with pytest.raises(InputError, match="--max-cost needs prices"):
+        continued(Settings(model="m"), [started], print)

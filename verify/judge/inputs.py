@@ -6,7 +6,7 @@ matrix, probabilities) still holds.
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 
 from ..device.models import seed_everything
 from ..device.tensors import EagerMode, Tensors, leaves, map_leaves
+from ..refusal import Refusal
 from .modes import Survey
 
 _SOURCES = {"rand", "randn", "rand_like", "randn_like", "uniform_", "normal_", "normal"}
@@ -146,15 +147,26 @@ def draw(get_inputs: Callable[[], Any], distribution: Distribution, seed: int, d
     return arguments, tensors
 
 
+def arguments_of(function: Callable[[], Any]) -> list[Any]:
+    """A tensor or a dict would be taken apart into rows or keys."""
+    found = function()
+    if found is None or isinstance(found, torch.Tensor | Mapping):
+        name = getattr(function, "__name__", "it")
+        raise Refusal(
+            "unverifiable", f"{name} must return a list of positional arguments, not a {type(found).__name__}"
+        )
+    return list(found)
+
+
 def _draw(get_inputs: Callable[[], Any], seed: int, device: str) -> tuple[Any, Tensors]:
     seed_everything(seed)
     try:
         with torch.device(device):
-            arguments = list(get_inputs())
+            arguments = arguments_of(get_inputs)
     except (TypeError, RuntimeError) as error:
         if device == "cpu" or isinstance(error, torch.OutOfMemoryError):
             raise
-        arguments = list(get_inputs())  # It insists on the CPU, through NumPy for instance.
+        arguments = arguments_of(get_inputs)  # It insists on the CPU, through NumPy for instance.
     tensors = {name: leaf.detach().to(device) for name, leaf in leaves(arguments).items() if torch.is_tensor(leaf)}
     return map_leaves(arguments, lambda name, leaf: None if name in tensors else leaf), tensors
 

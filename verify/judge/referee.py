@@ -91,6 +91,7 @@ class Referee:
         return self._hardware
 
     def qualify(self, problem: Problem, banned: frozenset[str]) -> Qualification:
+        may_pass_later = False
         try:
             trials = self._load(problem, banned)
             with self._quiet():
@@ -101,15 +102,25 @@ class Referee:
             reason = refusal.detail
         except (torch.OutOfMemoryError, MemoryError):
             reason = "it does not fit in this device's memory beside its float64 run; --max-bytes shrinks it"
+            may_pass_later = True
         except (Exception, SystemExit) as error:
             reason = f"the problem raises {type(error).__name__}: {str(error)[:300]}"
+            may_pass_later = isinstance(error, ImportError | OSError)
             if isinstance(error, ModuleNotFoundError) and error.name == "transformers":
                 reason += "; install kernelgrove's `transformers` extra"
+            elif may_pass_later:
+                reason += "; a problem is one file, which may import installed packages but nothing beside it"
             synchronize(self._settings.device)  # Ends this process if the problem has left a sticky CUDA error.
         self.drop(problem.id)
         if "memory" in reason.lower():
             require_free_device(self._settings.device)
-        return Qualification(problem_id=problem.id, hardware=self._hardware.name, verifiable=False, reason=reason)
+        return Qualification(
+            problem_id=problem.id,
+            hardware=self._hardware.name,
+            verifiable=False,
+            reason=reason,
+            may_pass_later=may_pass_later,
+        )
 
     def judge(
         self, problem: Problem, banned: frozenset[str], entry: Entry, thorough: bool, compile_baseline: bool

@@ -16,7 +16,7 @@ from ..device.arena import Arena, Slot, lay_out
 from ..device.models import allow_tf32, construct, seed_everything, state_of
 from ..device.tensors import Tensors, fingerprint, output_tensors, with_tensors
 from ..refusal import Refusal
-from .inputs import OWN, Distribution, draw, randomise_weights
+from .inputs import OWN, Distribution, arguments_of, draw, randomise_weights
 from .modes import Survey, in_float64
 
 Weights = Literal["initial", "random"]
@@ -39,7 +39,7 @@ class Reference:
         self._module = import_source(problem.code, folder / "problem.py")
         if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if not hasattr(self._module, name)]:
             raise Refusal("unverifiable", f"the problem does not define {' or '.join(missing)}")
-        self.init_inputs = list(self._module.get_init_inputs())
+        self.init_inputs = arguments_of(self._module.get_init_inputs)
         self.input_slots: dict[str, Slot]
         self._construct_models()
         self._survey()
