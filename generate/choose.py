@@ -12,8 +12,8 @@ from .tables import read_text
 
 def choose_problems(settings: Settings, run: Path, say: Callable[[str], None]) -> list[Problem]:
     """With no source, a run goes on with its own problems, so that its folder can move without them."""
-    own = [each for each in read_run(run) if isinstance(each, Problem)] if (run / "log").is_dir() else []
-    if own and not settings.sources:
+    resumes = not settings.sources and (run / "log").is_dir()
+    if resumes and (own := [record for record in read_run(run) if isinstance(record, Problem)]):
         levels, ids = settings.level, settings.ids
         chosen = [each for each in own if (not levels or each.level in levels) and (not ids or each.number in ids)]
         if not chosen:
@@ -21,10 +21,6 @@ def choose_problems(settings: Settings, run: Path, say: Callable[[str], None]) -
         return chosen
     sources = [str(source) for source in settings.sources]
     problems = load_problems(sources, settings.level, settings.ids, settings.max_bytes, say)
-    known, names = {each.id for each in own}, {(each.level, each.name) for each in own}
-    for problem in problems:
-        if problem.id not in known and (problem.level, problem.name) in names:
-            say(f"{problem.name} has changed. {run} keeps the old version too, and the new one's id is {problem.id}.")
     return list({problem.id: problem for problem in problems}.values())
 
 

@@ -58,9 +58,14 @@ class Grove:
         self._problems_left = len(problems)
 
     async def grow(self) -> None:
+        names = {(each.level, each.name) for each in self._ledger.owned(Problem)}
         for problem in self._problems:
             if not self._ledger.find(Problem, problem.id):
                 self._ledger.add(problem)
+                if (problem.level, problem.name) in names:
+                    self._session.listener.say(
+                        f"{problem.name} has changed: it is now {problem.id}, beside the old one."
+                    )
         self._session.group.create_task(report_progress(self._session.listener, self._ledger.tally, self._done))
         await self._session.each(self._problems, self._solve)
 

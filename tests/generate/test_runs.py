@@ -134,15 +134,16 @@ def test_a_problem_is_qualified_again_once_its_advice_is_followed(tmp_path, serv
     assert "--mode eval" in heard.messages[0] and "--rounds 0" in heard.messages[0]
     assert export_dataset([out], tmp_path / "dataset").configs["rl"].rows == 2
 
+    (problems / "2_needy.py").write_text(problem_code(3))
+    assert run(out, settings_for(problems, server, rounds=0), listener=heard, tools=tools).problems == 3
+    assert "2_needy has changed" in heard.messages[-1]
 
-def test_a_run_goes_on_with_its_own_problems_and_says_when_one_has_changed(tmp_path):
+
+def test_a_run_goes_on_with_its_own_problems(tmp_path):
     (softmax,) = load_problems(["crfm"], ids=[4])
     with RunLog(tmp_path) as log:
         log.append(softmax)
     assert choose_problems(Settings(), tmp_path, print) == [softmax]
-    (changed := tmp_path / "4_softmax.py").write_text(softmax.code.replace("4096", "8"))
-    choose_problems(Settings(sources=changed), tmp_path, (said := []).append)
-    assert "4_softmax has changed" in said[0]
 
 
 def test_import_trusts_no_verdict_and_skips_bad_rows(tmp_path):
