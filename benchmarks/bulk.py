@@ -9,7 +9,6 @@ import argparse
 import random
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelgrove.export import package_kernels
+from kernelgrove.export.report.overview import scores
 from kernelgrove.export.runs import Runs, load_runs
 from kernelgrove.export.winners import best_of, doubt
 
@@ -34,12 +34,11 @@ def print_scores(runs: Runs) -> None:
     for level in (*sorted({problem.level or 0 for problem in best}), "all"):
         winners = [winner for problem, winner in best.items() if level in (problem.level or 0, "all")]
         for baseline in ("eager", "compiled"):
-            ratios = [getattr(winner.final.verdict.timing, baseline) for winner in winners if winner]
-            speedups = [ratio.median for ratio in ratios if ratio]
-            if speedups:
-                fast = [sum(speedup > p for speedup in speedups) for p in (0, 1, 1.2)]
-                or_pytorch = [max(1, speedup) for speedup in speedups] + [1] * (len(winners) - len(speedups))
-                means = [f"{statistics.geometric_mean(values):.2f}" for values in (speedups, or_pytorch)]
+            ratios = [winner and getattr(winner.final.verdict.timing, baseline) for winner in winners]
+            found = scores([ratio and ratio.median for ratio in ratios])
+            if found["speedups"]:
+                fast = [round(dict(found["fast"])[p] * len(winners)) for p in (0, 1, 1.2)]
+                means = [f"{found[name]:.2f}" for name in ("mean", "mean_of_all")]
                 print(f"| {' | '.join(map(str, (level, baseline, len(winners), *fast, *means)))} |")
     sure = sum(not doubt(winner) for winner in best.values() if winner)
     print(f"\n{sure} were measured again and beat eager PyTorch beyond the noise.")

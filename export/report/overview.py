@@ -66,7 +66,8 @@ class Board:
         return {
             "problems": problems,
             "scores": {
-                name: [_scores(level, members, name) for level, members in levels.items()] for name in BASELINES
+                name: [{"level": level, **scores([one[name] for one in members])} for level, members in levels.items()]
+                for name in BASELINES
             },
             "failures": [pair for pair in self._statuses.most_common() if pair[0] != "verified"],
             "categories": sorted(map(self._category, self._categories), key=lambda one: -one["paid"] / one["ideas"]),
@@ -90,12 +91,11 @@ class Board:
         }
 
 
-def _scores(level: str, problems: list[dict[str, Any]], baseline: str) -> dict[str, Any]:
-    """fast_p counts over all problems, as KernelBench does: one with no kernel is a miss."""
-    speedups = sorted(problem[baseline] for problem in problems if problem[baseline])
-    or_pytorch = [max(1.0, problem[baseline] or 1.0) for problem in problems]
+def scores(problems: Sequence[float | None]) -> dict[str, Any]:
+    """Of each problem's best speedup. fast_p counts over all, as KernelBench does: one with no kernel is a miss."""
+    speedups = sorted(filter(None, problems))
+    or_pytorch = [max(1.0, speedup or 1.0) for speedup in problems]
     return {
-        "level": level,
         "problems": len(problems),
         "speedups": speedups,
         "fast": [[p, sum(speedup > p for speedup in speedups) / len(problems)] for p in THRESHOLDS],
