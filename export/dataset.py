@@ -71,15 +71,19 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
     tally.dropped["attempts"]["not_judged"] = runs.unjudged
 
     order = sorted({*contests, *tasks})
-    ahead = fingerprints_ahead([contests[contest] for contest in order])
+    families = {contest: family(runs.problems[contest[0]].code) for contest in order}
+
+    def bar(contest: tuple[str, str, str]) -> str | None:
+        if settings.levels and runs.problems[contest[0]].level not in settings.levels:
+            return "level"
+        return "excluded" if families[contest] in excluded else None
+
+    ahead = fingerprints_ahead([() if bar(contest) else contests[contest] for contest in order])
     progress = tqdm(order, desc="dataset", unit="problem", delay=2, disable=None)
     for contest, fingerprints in zip(progress, ahead, strict=True):
         attempts, problem = contests[contest], runs.problems[contest[0]]
-        family_id = family(problem.code)
+        family_id, barred = families[contest], bar(contest)
         split = split_of(family_id, settings.test_share)
-        barred = "excluded" if family_id in excluded else None
-        if settings.levels and problem.level not in settings.levels:
-            barred = "level"
         selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
         for config, reasons in selection.dropped.items():
             tally.dropped[config] += reasons
