@@ -27,6 +27,7 @@ from ..schemas import (
 )
 from .bank import Bank
 from .cluster.crew import Crew
+from .futures import uncancelled
 from .ledger import Ledger
 from .models.replies import why_no_code
 from .seams import Example, Waiting
@@ -240,5 +241,5 @@ async def _once(running: dict[str, asyncio.Task[T]], key: str, work: Callable[[]
     """Callers with one key share one task, which outlives them: a replayed search waits for the work in flight."""
     if key not in running:
         running[key] = asyncio.create_task(work())
-        running[key].add_done_callback(lambda task: (running.pop(key), task.cancelled() or task.exception()))
-    return await asyncio.shield(running[key])
+        running[key].add_done_callback(lambda _: running.pop(key))
+    return await uncancelled(running[key])

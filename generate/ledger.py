@@ -27,6 +27,7 @@ from ..schemas import (
     content_id,
     read_run,
 )
+from .futures import uncancelled
 from .summary import Tally
 
 R = TypeVar("R", bound=Record)
@@ -146,7 +147,7 @@ class Ledger(Index):
     async def flush(self) -> None:
         async with self._writing:
             records, self._pending = self._pending, []
-            await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._write, records)))
+            await uncancelled(asyncio.wrap_future(self._writer.submit(self._write, records)))
 
     def close(self) -> None:
         try:
