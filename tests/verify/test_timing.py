@@ -26,10 +26,15 @@ def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verif
     assert "referee's clock" in verdict.detail
 
 
+# It waits until the worker has answered: after a fixed delay, a busy machine could still be in the call.
 LATER = """
-import threading, time
+import sys, threading, time, traceback
+def worker_is_waiting():
+    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
+    return any(frame.f_code.co_name == "recv" for frame, _ in stack)
 def later(x, y):
-    time.sleep(0.002)
+    while not worker_is_waiting():
+        time.sleep(0.0001)
     launch(x.numel(), x, y)
 """
 LAZY = """
