@@ -233,6 +233,8 @@ class Referee:
                 if problem.id not in self._calibrated:
                     check_verifiable(trials)
                 break
+            except DevicePoisoned:
+                raise  # Freeing memory would fail too, and hide which distribution to ban.
             except BaseException as error:
                 self.unload()
                 if not (isinstance(error, Refusal) and has_weights and tries_left):
