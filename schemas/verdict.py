@@ -94,7 +94,7 @@ class Errors(Frozen):
     rms: float
     max: float
     pytorch_rms: float
-    """What strict float32 PyTorch gets on that trial."""
+    """What PyTorch gets on that trial, in the problem's own dtype and with TF32 off."""
     trials: tuple[str, ...]
     """The input distributions that were tried."""
 
