@@ -81,7 +81,9 @@ def describe_mismatch(got: torch.Tensor, truth: torch.Tensor, scale: float, boun
     if first is not None and first != worst:
         parts.append(f"the first: {at(first)}")
     parts.append(f"the worst: {at(worst)}")
-    parts.append(f"the relative RMS error is {distance(got, truth, scale).rms:.2g}, and {bound.rms:.2g} is allowed")
+    found = distance(got, truth, scale)
+    name, error, most = ("RMS", found.rms, bound.rms) if found.rms > bound.rms else ("largest", found.max, bound.max)
+    parts.append(f"the {name} relative error is {error:.2g}, and {most:.2g} is allowed")
     return "; ".join(parts)
 
 
