@@ -46,7 +46,8 @@ def dry_run(out: str | Path, settings: Settings | None = None, *, listener: List
     stable = FACTS_TOKENS + (system + sum(len(each.code) for each in problems) / len(problems)) / CHARS_PER_TOKEN
     examples = KERNEL_TOKENS * min(settings.examples, len(problems) - 1 + len(settings.bank))
 
-    parents = settings.rounds * settings.beam
+    first_parents = min(settings.beam, settings.translations + len(settings.start))
+    parents = first_parents + (settings.rounds - 1) * settings.beam if settings.rounds else 0
     suggested = len(settings.suggest) if settings.rounds else 0
     implemented = (parents * settings.ideas + suggested) * settings.branches
     written, repairs = settings.translations + implemented, settings.repairs if settings.model else 0

@@ -99,6 +99,8 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     assert (estimate["problems"], estimate["most_requests"]) == (12, 12 * (2 + 2 * (2 + 12)))
     assert estimate["cost"] == round((estimate["prompt_tokens"] + 4 * estimate["completion_tokens"]) / 1e6, 2)
     assert "at most 360" in CliRunner().invoke(app, arguments).stdout and not (tmp_path / "run").exists()
+    with_one_parent = json.loads(CliRunner().invoke(app, [*arguments, "--attempts", "1", "--json"]).stdout)
+    assert with_one_parent["most_requests"] == 12 * (1 + 2 * (1 + 6))
 
 
 @pytest.mark.parametrize(
