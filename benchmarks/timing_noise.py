@@ -26,6 +26,11 @@ CASES = {
     "conv, gelu, pool": ("nn.Conv2d(32, 64, 3)", "F.max_pool2d(F.gelu(self.layer(x)), 2)", (64, 32, 64, 64)),
     "linear, norm": ("nn.Linear(4096, 4096)", "F.layer_norm(self.layer(x), (4096,))", (1024, 4096)),
 }
+SHORT_CASES = {
+    "short relu": ("None", "x.relu()", (4096, 4096)),
+    "launch-bound relu": ("None", "x.relu()", (64, 1024)),
+    "launch-bound chain": ("nn.Linear(64, 64)", "(self.layer(x).sigmoid() * x + 1).softmax(1)", (64, 64)),
+}
 TEMPLATE = """
 import torch, torch.nn as nn, torch.nn.functional as F
 class Model(nn.Module):
@@ -55,13 +60,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--tries", type=int, default=10, help="for each case, each in a new process")
+    parser.add_argument("--short", action="store_true", help="cases of some microseconds instead")
     options = parser.parse_args()
     settings = VerifySettings(device=options.device)
     every: list[Timing] = []
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Nursery()) as nursery:
         referee = Referee(settings, nursery, Path(folder))
         print(referee.hardware().name)
-        for name, (layer, forward, shape) in CASES.items():
+        for name, (layer, forward, shape) in (SHORT_CASES if options.short else CASES).items():
             shape = shape if options.device == "cuda" or name == "matmul" else (shape[0] // 16, *shape[1:])
             problem, timings = Problem.from_code(TEMPLATE.format(layer, forward, shape)), []
             for _ in range(options.tries):

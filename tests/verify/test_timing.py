@@ -15,6 +15,29 @@ def test_time_spent_on_the_host_counts(verifier, device):
     assert verdict.timing.candidate_ms > 19
 
 
+def test_host_time_that_is_shorter_than_the_head_start_counts_too(verifier, device):
+    spins = f"until = time.perf_counter() + 0.0002\nwhile time.perf_counter() < until:\n    pass\n{ELEMENTWISE}"
+    verdict = verifier.verify(PROBLEM, candidate(device, forward=spins, top="import time"))
+    assert verdict.timing.candidate_ms >= 0.2
+
+
+def test_a_launch_that_is_slow_only_after_a_pause_does_not_count_on_a_gpu(verifier, device):
+    if device != "cuda":
+        pytest.skip("a CPU has no launch to overlap")
+    # Stands for cold caches, by an amount that no machine's noise can hide.
+    forward = f"wake_up()\n{ELEMENTWISE}"
+    top = """
+        import time
+        LAST = [0]
+        def wake_up():
+            until = time.perf_counter() + 0.00015 * (time.perf_counter() - LAST[0] > 0.0005)
+            while time.perf_counter() < until:
+                pass
+            LAST[0] = until
+    """
+    assert verifier.verify(PROBLEM, candidate(device, forward=forward, top=top)).timing.candidate_ms < 0.15
+
+
 def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verifier, device):
     top = """
         import gc, time

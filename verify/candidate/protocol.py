@@ -7,8 +7,8 @@ from ...schemas import Frozen, Hardware, KernelProfile, VerifySettings
 from ..build.extension import Compiled, Extension
 from ..device.arena import Slot
 
-Manner = Literal["watched", "traced", "sabotaged", "timed", "profiled"]
-"""How a call is made. All but the last two poison fresh memory and note whether a kernel of its own ran."""
+Manner = Literal["watched", "traced", "sabotaged", "timed", "rehearsed", "profiled"]
+"""How a call is made. The first three poison fresh memory and note whether a kernel of its own ran."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
 from ..device.arena import Arena, Slot, synchronize
 from ..device.models import allow_tf32, construct, state_of, summarise
-from ..device.stopwatch import make_stopwatch
+from ..device.stopwatch import launch_ms, make_stopwatch
 from ..device.tensors import Tensors, dtype_name, fingerprint, output_tensors, sample, with_tensors
 from ..process.channel import receive_files
 from ..process.supervisor import Context
@@ -138,6 +138,8 @@ class _Worker:
             self._provenance.held.clear()
         # New tensor objects each time, since a call may reshape the last ones in place.
         arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in self._inputs.items()})
+        if request.manner == "rehearsed":
+            return Answer(ms=launch_ms(lambda: model(*arguments), self._device))
         if request.manner == "profiled":
             with self._provenance.watch("profiled", ()):
                 kernels = self._profile(lambda: model(*arguments))

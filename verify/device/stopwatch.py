@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -10,8 +11,10 @@ import torch
 
 from ...schemas import Device
 from . import cuda_driver
+from .arena import synchronize as wait_for
 
 _CYCLES_PER_MS = 1_800_000
+_REHEARSALS = 24
 
 
 class Stopwatch(Protocol):
@@ -32,6 +35,17 @@ def make_stopwatch(device: Device) -> Stopwatch:
 
     without_collections(lambda: None, 0.01)
     return without_collections
+
+
+def launch_ms(call: Callable[[], Any], device: Device) -> float:
+    """The host's time in a call once it is warm, as it is in a loop."""
+    least = math.inf
+    for _ in range(_REHEARSALS):
+        started = time.perf_counter()
+        call()
+        least = min(least, time.perf_counter() - started)
+        wait_for(device)
+    return least * 1e3
 
 
 def _cpu_stopwatch() -> Stopwatch:

@@ -1,5 +1,6 @@
 """Times a candidate in turns with PyTorch, on new values each time, and checks what it returns."""
 
+import functools
 import math
 import statistics
 import time
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from ...schemas import Device, Hardware, Ratio, Timing
-from ..device.stopwatch import Stopwatch
+from ..device.stopwatch import Stopwatch, launch_ms
 from ..device.tensors import Tensors
 from ..refusal import Refusal
 from .bounds import ORDER
@@ -21,7 +22,7 @@ from .trials import Trial, checksums
 
 _TIGHT: dict[Device, float] = {"cuda": 0.01, "cpu": 0.04}
 _BUDGET_S: dict[Device, float] = {"cuda": 0.3, "cpu": 0.4}
-_MOST_HEAD_START_MS = 0.5
+_HEAD_START_MS = 0.5  # A process that has just woken up launches about ten times slower than a warm one.
 _BUSY_DEVICE_MS = 1.0
 _MOST_PAIRS = 100
 _PAIRS_BEFORE_BLAME = 40
@@ -69,8 +70,7 @@ class Race:
 
     def run(self, thorough: bool) -> Timing:
         self._pair(counted=False)
-        # Launching overlaps with the previous call in real use, and varies too much from process to process to time.
-        self._bout.head_start_ms = min(self._warm_up_ms, _MOST_HEAD_START_MS)
+        self._bout.head_start_ms = _HEAD_START_MS
         started = time.monotonic()
         while not self._enough(time.monotonic() - started, thorough):
             self._pair(counted=True)
@@ -79,9 +79,11 @@ class Race:
             if statistics.median(self._waits_ms) > _BUSY_DEVICE_MS and self._hidden_ms() < max(self._waits_ms):
                 raise Refusal("harness_error", "another process is using the device, so the clocks cannot be compared")
             raise Refusal("tampered", detail)
-        ratios: dict[str, Ratio] = {
-            n: ratio(b.ms, self._ms, self._reference.device) for n, b in self._baselines.items()
-        }
+        ours_bound = _raise_to_launch(self._ms, lambda: self._bout.call(self._trial.weights, "rehearsed").ms)
+        ratios: dict[str, Ratio] = {}
+        for name, baseline in self._baselines.items():
+            theirs_bound = _raise_to_launch(baseline.ms, functools.partial(self._launch_ms, baseline))
+            ratios[name] = ratio(baseline.ms, self._ms, self._reference.device, ours_bound or theirs_bound)
         candidate_ms = statistics.median(self._ms)
         return Timing(
             candidate_ms=candidate_ms,
@@ -148,9 +150,14 @@ class Race:
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
         if counted:
             baseline.ms.append(max(ms, 1e-6))
-        else:
-            self._warm_up_ms = ms
         return self._reference.outputs_of(output)
+
+    def _launch_ms(self, baseline: _Baseline) -> float:
+        reference = self._reference
+        arguments = reference.arguments_from(reference.draw(self._trial.distribution, secret_seed()))
+        with reference.prepared(self._trial.weights, baseline.arithmetic) as model:
+            forward = model if baseline.compiled is None else baseline.compiled
+            return launch_ms(lambda: forward(*arguments), reference.device)
 
     def _time_candidate(self, counted: bool) -> None:
         contestant = self._bout.contestant
@@ -173,3 +180,13 @@ class Race:
             return 0.0
         # Reading alone is up to a fifth quicker than the copy that the bandwidth was measured on.
         return (self._reference.floor_bytes - self._hardware.l2_bytes) / (1.2 * self._hardware.bandwidth_gb_s * 1e6)
+
+
+def _raise_to_launch(times: list[float], measure_launch: Callable[[], float]) -> bool:
+    """In a loop, launching overlaps with the previous call, so the slower of the two sets the pace. True if it does."""
+    usual = statistics.median(times)
+    if usual > _HEAD_START_MS:
+        return False
+    launch = measure_launch()
+    times[:] = [max(ms, launch) for ms in times]
+    return launch > usual

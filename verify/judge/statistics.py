@@ -8,12 +8,13 @@ from ...schemas import Device, Ratio
 
 # What repeating calls cannot show: each process has its own memory placement and launch cost.
 _BETWEEN_PROCESSES: dict[Device, tuple[float, float]] = {"cuda": (0.002, 0.0003), "cpu": (0.03, 0.002)}
+_WHEN_LAUNCH_BOUND = (0.1, 0.002)
 
 
-def ratio(baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device) -> Ratio:
+def ratio(baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device, launch_bound: bool = False) -> Ratio:
     logs = log_ratios(baseline_ms, candidate_ms)
     low, high = median_interval(logs)
-    share, ms = _BETWEEN_PROCESSES[device]
+    share, ms = _WHEN_LAUNCH_BOUND if launch_bound else _BETWEEN_PROCESSES[device]
     margin = share + min(0.5, ms / min(statistics.median(baseline_ms), statistics.median(candidate_ms)))
     return Ratio(
         median=math.exp(statistics.median(logs)),
