@@ -5,7 +5,9 @@ python benchmarks/timing_noise.py --device cuda --tries 10
 
 import argparse
 import contextlib
+import os
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from kernelgrove.verify.judge.contestant import Contestant
 from kernelgrove.verify.judge.race import Race
 from kernelgrove.verify.judge.referee import Referee
 from kernelgrove.verify.process.nursery import Nursery
+from kernelgrove.verify.process.sandbox import FOR_FAIR_TIMING
 
 # Constructor, forward, input shape.
 CASES = {
@@ -62,6 +65,8 @@ def main() -> None:
     parser.add_argument("--tries", type=int, default=10, help="for each case, each in a new process")
     parser.add_argument("--short", action="store_true", help="cases of some microseconds instead")
     options = parser.parse_args()
+    if not FOR_FAIR_TIMING.items() <= os.environ.items():  # This process is the referee, and they are read at start.
+        os.execve(sys.executable, sys.orig_argv, os.environ | FOR_FAIR_TIMING)
     settings = VerifySettings(device=options.device)
     every: list[Timing] = []
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Nursery()) as nursery:

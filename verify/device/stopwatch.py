@@ -12,6 +12,7 @@ import torch
 from ...schemas import Device
 from . import cuda_driver
 from .arena import synchronize as wait_for
+from .cpu_threads import spread_threads
 
 _CYCLES_PER_MS = 1_800_000
 _REHEARSALS = 24
@@ -50,8 +51,12 @@ def launch_ms(call: Callable[[], Any], device: Device) -> float:
 
 def _cpu_stopwatch() -> Stopwatch:
     clock = time.perf_counter_ns
+    # Clears each core's own caches, in which the referee would find the inputs that it has just drawn.
+    flush = torch.zeros(torch.get_num_threads() << 20).sum
 
     def measure(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+        spread_threads()
+        flush()
         start = clock()
         result = call()
         return result, (clock() - start) / 1e6

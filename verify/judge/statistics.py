@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ...schemas import Device, Ratio
 
 # What repeating calls cannot show: each process has its own memory placement and launch cost.
-_BETWEEN_PROCESSES: dict[Device, tuple[float, float]] = {"cuda": (0.002, 0.0003), "cpu": (0.03, 0.002)}
-_WHEN_LAUNCH_BOUND = (0.1, 0.002)
+_BETWEEN_PROCESSES: dict[Device, tuple[float, float]] = {"cuda": (0.002, 0.0003), "cpu": (0.03, 0.015)}
+_WHEN_LAUNCH_BOUND = (0.2, 0.002)
 
 
 def ratio(baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device, launch_bound: bool = False) -> Ratio:

@@ -16,6 +16,13 @@ import psutil
 from ..toolchain import cuda_home, cuda_tool, cxx
 from . import linux
 
+FOR_FAIR_TIMING = {
+    # Spinning threads of one process would slow the other's timing.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # Keep freed memory, or page faults would be timed, and differently in each process.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+}
 _PASSED_ON = (
     *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CC", "CXX"),
     *("PYTHONPATH", "PYTHONHOME", "CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"),
@@ -54,11 +61,7 @@ def clean_environment() -> dict[str, str]:
         "PATH": os.pathsep.join([environment.get("PATH", os.defpath), *filter(None, tools)]),
         "PYTHONUSERBASE": site.getuserbase(),
         "HF_HUB_CACHE": str(_model_cache()),
-        # Spinning threads of one process would slow the other's timing.
-        "OMP_WAIT_POLICY": "PASSIVE",
-        # Keep freed memory, or page faults would be timed, and differently in each process.
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+        **FOR_FAIR_TIMING,
     }
 
 
