@@ -1,6 +1,7 @@
 // One problem: speedup by round, its searches as trees, and the chosen candidate. Then the page's start.
 
 const OPEN_SEARCHES = 4;
+const ROUND_GAP = 22; // as .tree has it
 const authorName = ([kind, name]) => (kind === "rules" ? "the built-in rules" : `${name} (${kind})`);
 const speedupOf = (node) => node.timing?.eager.median;
 
@@ -138,10 +139,14 @@ function edge(idea, frame) {
   );
   const [x1, y1] = [box.right - frame.left, from.top + from.height / 2 - frame.top];
   const [x2, y2] = [to.left - frame.left, to.top + to.height / 2 - frame.top];
-  return svg("path", {
-    class: idea.winning ? "winning" : "",
-    d: `M${x1} ${y1}C${x1 + 20} ${y1} ${x2 - 20} ${y2} ${x2} ${y2}`,
-  });
+  const bend = (xa, ya, xb, yb) => `C${xa + 20} ${ya} ${xb - 20} ${yb} ${xb} ${yb}`;
+  // An edge that skips rounds runs above their boxes: behind them, it would seem to lead through them.
+  const lane = idea.box.parentNode.querySelector(".idea").getBoundingClientRect().top - frame.top - 4;
+  const skips = idea.box.parentNode.previousSibling !== idea.parent.idea.box.parentNode;
+  const way = skips
+    ? `${bend(x1, y1, x1 + ROUND_GAP, lane)}H${x2 - ROUND_GAP}${bend(x2 - ROUND_GAP, lane, x2, y2)}`
+    : bend(x1, y1, x2, y2);
+  return svg("path", { class: idea.winning ? "winning" : "", d: `M${x1} ${y1}${way}` });
 }
 
 function nodeView(node, choose) {
