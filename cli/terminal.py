@@ -117,7 +117,8 @@ def show_counts(summary: Summary) -> None:
     typer.echo(f"{summary.candidates} candidate{'s' * (summary.candidates != 1)}" + (f": {counts}" if counts else ""))
     if summary.requests:
         cost = "" if summary.cost is None else f", cost {summary.cost:.2f}"
-        typer.echo(f"{summary.requests} request{'s' * (summary.requests != 1)}, {summary.tokens:,} tokens{cost}")
+        tokens = f"{'about ' * summary.tokens_estimated}{summary.tokens:,} tokens"
+        typer.echo(f"{summary.requests} request{'s' * (summary.requests != 1)}, {tokens}{cost}")
     if summary.bottleneck:
         busy = (
             "" if summary.gpu_busy_share is None else f"; the judges were busy {summary.gpu_busy_share:.0%} of the time"

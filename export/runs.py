@@ -131,6 +131,7 @@ class Spend(NamedTuple):
 
     tokens: int
     cost: float | None
+    estimated: bool
 
 
 @dataclass
@@ -206,7 +207,7 @@ class _Reader:
                 self.runs.searches[search_id] = self._task(record.problem_id, record.hardware, record.backend)
             case Reply():
                 self.replies[record.request_id] = position
-                spend = Spend(record.prompt_tokens + record.completion_tokens, record.cost)
+                spend = Spend(record.prompt_tokens + record.completion_tokens, record.cost, record.tokens_estimated)
                 self.runs.replies[record.request_id, record.time] = spend
             case Idea():
                 self.ideas[record.id] = self.runs.ideas[self.search_ids[record.search_id], record.id] = record

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ..schemas import Frozen, package_version
 from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row, StepRow
-from .runs import Runs
+from .runs import LEAST_REAL_GAIN, Runs
 from .settings import ExportSettings
 from .shards import ShardWriter
 
@@ -40,6 +40,8 @@ class ExportSummary(Frozen):
     """Those that differ from the defaults."""
     funnel: dict[str, int]
     """Tokens, replies, ideas, candidates, judged, verified."""
+    tokens_estimated: bool = False
+    """Some replies came without a count."""
     configs: dict[str, ConfigSummary]
     speedups: dict[str, Speedups]
     """By hardware."""
@@ -58,7 +60,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
-        self._best: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._best: dict[str, dict[str, tuple[bool, float, float]]] = defaultdict(dict)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, str] = {}
 
@@ -67,8 +69,9 @@ class Tally:
         if isinstance(row, AttemptRow):
             self._authors[row.author.kind][row.author.name] += 1
         elif isinstance(row, StepRow):
-            best = self._best[row.hardware]
-            best[row.problem_id] = max(best.get(row.problem_id, (0.0, 0.0)), (row.speedup, row.vs_eager.low))
+            # A step that was measured twice outranks the rest, whose speedups may be luck.
+            best, rank = self._best[row.hardware], (row.rechecked, row.speedup, row.vs_eager.low)
+            best[row.problem_id] = max(best.get(row.problem_id, rank), rank)
 
     def summary(
         self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]
@@ -87,6 +90,7 @@ class Tally:
                 "judged": len(runs.attempts),
                 "verified": sum(attempt.verified for attempt in runs.attempts.values()),
             },
+            tokens_estimated=any(spend.estimated for spend in runs.replies.values()),
             configs={config: self._config(config, writers) for config in CONFIGS},
             speedups={hardware: _speedups(list(best.values())) for hardware, best in sorted(self._best.items())},
             authors={kind: dict(sorted(names.items())) for kind, names in sorted(self._authors.items())},
@@ -103,11 +107,11 @@ class Tally:
         )
 
 
-def _speedups(best: list[tuple[float, float]]) -> Speedups:
-    medians = [median for median, _ in best]
+def _speedups(best: list[tuple[bool, float, float]]) -> Speedups:
+    medians = [median for _, median, _ in best]
     return Speedups(
         problems=len(best),
-        faster=sum(low > 1 for _, low in best),
+        faster=sum(low > 1 and median >= LEAST_REAL_GAIN for _, median, low in best),
         geometric_mean=statistics.geometric_mean(medians),
         median=statistics.median(medians),
         best=max(medians),

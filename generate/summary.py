@@ -66,6 +66,8 @@ class Summary(Frozen):
     """The judges' time on verdicts over the time that the run held them. On a CPU run, the same for its judges."""
     bottleneck: Stage | None
     best: tuple[Best, ...]
+    tokens_estimated: bool = False
+    """Some replies came without a count, so `tokens` and `cost` rest on their length."""
 
 
 @dataclass(slots=True)
@@ -88,6 +90,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.candidates = self.requests = self.tokens = 0
+        self._tokens_estimated = False
         self.cost: float | None = None
         self.statuses = Counter[Status]()
         self.kernels: dict[str, dict[str, Kernel]] = defaultdict(dict)
@@ -138,6 +141,7 @@ class Tally:
             case Reply():
                 self.requests += 1
                 self.tokens += record.prompt_tokens + record.completion_tokens
+                self._tokens_estimated |= record.tokens_estimated
                 if record.seconds:
                     self._spent["model"] += record.seconds
                     self._clock = self._clock or record.time - record.seconds
@@ -177,6 +181,7 @@ class Tally:
             statuses=dict((+self.statuses).most_common()),
             requests=self.requests,
             tokens=self.tokens,
+            tokens_estimated=self._tokens_estimated,
             cost=self.cost,
             device_seconds=round(self._busy, 3),
             gpu_busy_share=share and round(share, 3),

@@ -107,8 +107,8 @@ function scoresOf(board, baseline) {
   return [curves, el("div", {}, table(head, rows), note(method))];
 }
 
-function spendingTable({ spending, device }) {
-  const names = { tokens: "tokens", cost: "cost", device_seconds: `${device} seconds` };
+function spendingTable({ spending, device, tokens_estimated }) {
+  const names = { tokens: tokens_estimated ? "tokens, estimated" : "tokens", cost: "cost", device_seconds: `${device} seconds` };
   const rows = Object.entries(names).map(([key, name]) => [name, ...spending[key].map(figure)]);
   return el("p", {}, table(["", "in all", "per kept row"], rows));
 }

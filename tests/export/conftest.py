@@ -1,3 +1,6 @@
+import tarfile
+from pathlib import Path
+
 import datasets
 import pyarrow.parquet as pq
 import pytest
@@ -47,3 +50,12 @@ def load(monkeypatch, tmp_path):
     return lambda folder, *config, **options: datasets.load_dataset(
         str(folder), *config, cache_dir=str(tmp_path / "cache"), **options
     )
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The two run folders of the example."""
+    folder = tmp_path_factory.mktemp("example")
+    with tarfile.open(Path(__file__).parents[2] / "examples/crfm.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return [folder / "crfm", folder / "crfm-fp32"]

@@ -161,3 +161,10 @@ def test_workers_give_the_same_bytes(export, grown, exported, monkeypatch):
     monkeypatch.setattr(dedup, "fingerprint", None)  # So only the workers can have made them.
     assert contents(export(grown, test_share=0.5).folder) == contents(exported.folder)
     assert exported.summary.configs["steps"].dropped["near_duplicate"]
+
+
+def test_the_card_takes_a_second_measurement_over_a_lucky_first_and_counts_no_gain_under_two_percent(run, export):
+    root = run.add(run.search(), kernel(1), 1.5)
+    run.recheck(run.add(root, kernel(2), 2), 1.015, noise=0.001)
+    (speedups,) = export(run).summary.speedups.values()
+    assert (speedups.best, speedups.faster) == (1.015, 0)

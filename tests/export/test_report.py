@@ -13,6 +13,14 @@ from synthetic_runs import RunBuilder, grown_run, kernel, problem
 from typer.testing import CliRunner
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b id=bold>{{ 1 + 1 }}</b><!--'
+POINTS_BEHIND_BOXES = """() => {
+  const boxes = [...document.querySelectorAll(".idea")].map((box) => box.getBoundingClientRect());
+  const points = [...document.querySelectorAll(".tree path")].flatMap((path) =>
+    Array.from({ length: path.getTotalLength() }, (_, at) =>
+      path.getPointAtLength(at).matrixTransform(path.getScreenCTM())));
+  return points.filter(({ x, y }) =>
+    boxes.some((box) => x > box.left + 1 && x < box.right - 1 && y > box.top && y < box.bottom)).length;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +165,15 @@ def test_a_large_run_keeps_its_winning_paths_and_says_what_is_left_out(tmp_path,
         expect(page.locator("#code")).not_to_be_empty()
     page.locator(".node.bad").first.click()
     expect(page.locator("#node")).to_contain_text("left out")
+
+
+def test_in_the_example_no_edge_passes_behind_a_box_and_a_long_idea_leaves_the_verdict_in_sight(example, show):
+    page = show(*example)
+    assert rows(page, "funnel")[0][0] == "tokens, estimated"
+    page.get_by_role("link", name="7_attention_fp16").click()
+    expect(page.locator(".tree path")).to_have_count(10)
+    expect(page.locator("#node tbody tr").first).to_be_in_viewport()
+    assert page.evaluate(POINTS_BEHIND_BOXES) == 0
 
 
 def test_a_run_that_has_only_begun(run, show):

@@ -11,7 +11,9 @@ _BETWEEN_PROCESSES: dict[Device, tuple[float, float]] = {"cuda": (0.002, 0.0003)
 _WHEN_LAUNCH_BOUND = (0.2, 0.002)
 
 
-def ratio(baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device, launch_bound: bool = False) -> Ratio:
+def ratio(
+    baseline_ms: Sequence[float], candidate_ms: Sequence[float], device: Device, launch_bound: bool = False
+) -> Ratio:
     logs = log_ratios(baseline_ms, candidate_ms)
     low, high = median_interval(logs)
     share, ms = _WHEN_LAUNCH_BOUND if launch_bound else _BETWEEN_PROCESSES[device]
