@@ -64,6 +64,8 @@ class Scope:
     """Whether `j` moves along the row, or over rows."""
     padded: bool = False
     known: dict[Expr, str] = field(default_factory=dict)
+    starts: dict[Load, str] = field(default_factory=dict)
+    """Pointers to where the row's window begins, for loads that may fall in its padding."""
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def inner(self, width: int = 1, j_along: bool = True) -> "Scope":
@@ -85,6 +87,8 @@ class Scope:
             return f"float({self.offset(load)})"
         if load.buffer in self.results:
             text = f"row_{load.buffer.name}" + "[j]" * (self.width > 1 and not self.j_along)
+        elif self.padded and load in self.starts:
+            text = f"(inside ? {self.starts[load]}[{self.offset(replace(load, layout=()))}] : 0)"
         else:
             offset = self.offset(load)
             text = f"{load.buffer.name}[{f'inside ? {offset} : 0' if self.padded else offset}]"
@@ -101,6 +105,16 @@ class Scope:
                     yield from steady(arg)
 
         return self.compute([part for expr in exprs for part in steady(expr)], name_all=True)[0]
+
+    def name_starts(self, exprs: Sequence[Expr]) -> list[str]:
+        """Left in a guarded load, the divisions that find the row are done again by nvcc for each element."""
+        lines = []
+        for load in loads(*exprs):
+            if load.buffer and load not in self.starts:
+                self.starts[load] = f"start{next(self.numbers)}"
+                within = " + ".join(terms(load.layout, self.row)).replace("+ -", "- ") or "0"
+                lines.append(f"const auto* {self.starts[load]} = {load.buffer.name} + ({within});")
+        return lines
 
     def compute(self, exprs: Sequence[Expr], name_all: bool = False) -> tuple[list[str], list[str]]:
         """The statements to run first, and C++ for each expression. What is used twice is computed once."""
@@ -147,7 +161,7 @@ class Scope:
         return lines
 
     def _accumulate_padded(self, reduce: Reduce, subscript: str) -> list[str]:
-        """Padding reads element 0 and discards it, since a branch would make each load wait for the one before."""
+        """Padding gets a stand-in value that is discarded, since a branch would make each load wait for the last."""
         inside = " & ".join(f"(unsigned({self.offset(coordinate)}) < {limit})" for coordinate, limit in reduce.guards)
         lines, (value,) = replace(self, padded=True).compute([reduce.expr], name_all=True)
         padding = "-INFINITY" if reduce.kind == "max" else "0.0f"

@@ -77,9 +77,7 @@ def splits(reduce: Reduce, tuning: Tuning) -> int:
 
 def write_kernel(kernel: Kernel, tuning: Tuning) -> str:
     """The kernel, its second stage if it is split, and the C function that launches them."""
-    touched = (*buffers(*kernel.accesses), *kernel.outputs)
-    largest = max(kernel.rows * kernel.length, *(buffer.count for buffer in touched))
-    index = "int" if largest < 2**31 - 2**26 else "long long"  # loops overshoot their ends a little
+    index = _index_type(kernel)
     if kernel.scan:
         stages = {"kernel": _scan(kernel, tuning, index)}
     elif not kernel.passes:
@@ -98,6 +96,15 @@ def write_kernel(kernel: Kernel, tuning: Tuning) -> str:
     head = signature(f'extern "C" int run_{kernel.name}', arguments)
     texts.append(block(head, [*launches, "return cudaGetLastError();"]))
     return "\n\n".join("\n".join(text) for text in texts)
+
+
+def _index_type(kernel: Kernel) -> str:
+    """Dividing 64-bit indices costs a pooling kernel more than its loads do."""
+    overlaps = any(reduce.window for reduce in kernel.reductions)  # so its rows and their length bound no index
+    largest = max(buffer.count for buffer in (*buffers(*kernel.accesses), *kernel.outputs))
+    padding = max(0, *(-load.offset for load in kernel.accesses))
+    reach = max(largest + padding, 0 if overlaps else kernel.rows * kernel.length)
+    return "int" if reach < 2**31 - 2**26 else "long long"  # loops overshoot their ends a little
 
 
 def _pointwise(kernel: Kernel, tuning: Tuning, index: str) -> tuple[str, list[str]]:
@@ -135,7 +142,7 @@ def _reduction(kernel: Kernel, tuning: Tuning, index: str) -> tuple[str, list[st
     scope = Scope(kernel.results)
     for reductions in kernel.passes:
         exprs = [reduce.expr for reduce in reductions]
-        lines += [] if first.guards else scope.hoist(exprs, varies_along)
+        lines += scope.name_starts(exprs) if first.guards else scope.hoist(exprs, varies_along)
         lines += [f"{kind} {name} = {kind}::empty();" for kind, name in map(state_of, reductions)]
         inner = scope.inner(width)
         lines += [unroll, *block(head, _group(inner, exprs, inner.accumulate, reductions))]

@@ -74,6 +74,12 @@ CASES = {
         (2, 4, 10, 12),
         (4, 1, 1),
     ),
+    "padded_views": problem(
+        "F.max_pool2d(x.flip(2).transpose(2, 3) * y, 3, 1, 1), F.avg_pool2d(x[1:, :, 2:].masked_fill(z, 2.0), 3, 2, 1)",
+        (3, 2, 9, 7),
+        (),
+        "torch.rand(7, 7) > 0.5",
+    ),
     "scans": problem(
         "(x.abs() * y).cumsum(1), x.abs().flip(1).cumsum(-1), x.sigmoid().cumprod(1)",
         (11, 600),

@@ -93,6 +93,11 @@ def test_indices_widen_only_for_huge_tensors():
     assert not re.search(r"\bint (row|r|i)\b", huge) and "long long row" in huge
 
 
+@pytest.mark.parametrize(("planes", "index"), [(2**11, "int"), (2**13, "long long")])
+def test_overlapping_windows_alone_do_not_widen_indices(planes, index):
+    assert f" {index} row =" in candidate(problem("F.max_pool2d(x, 4, 1, 1)", (planes, 512, 512)), "cuda-plain")
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("tuning", ["cuda-plain", "cuda-tuned"])
 def test_nvcc_accepts_every_kind_of_kernel(tuning, tmp_path):
