@@ -151,6 +151,10 @@ class Runs:
     unjudged: int = 0
     """Candidates that still wait for a verdict."""
 
+    @property
+    def tokens_estimated(self) -> bool:
+        return any(spend.estimated for spend in self.replies.values())
+
 
 def load_runs(paths: Sequence[Path]) -> Runs:
     runs = Runs()

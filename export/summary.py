@@ -90,7 +90,7 @@ class Tally:
                 "judged": len(runs.attempts),
                 "verified": sum(attempt.verified for attempt in runs.attempts.values()),
             },
-            tokens_estimated=any(spend.estimated for spend in runs.replies.values()),
+            tokens_estimated=runs.tokens_estimated,
             configs={config: self._config(config, writers) for config in CONFIGS},
             speedups={hardware: _speedups(list(best.values())) for hardware, best in sorted(self._best.items())},
             authors={kind: dict(sorted(names.items())) for kind, names in sorted(self._authors.items())},

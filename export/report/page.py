@@ -70,7 +70,7 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         "device": "GPU" if any(task.device == "cuda" for task in tasks.values()) else "CPU",
         "funnel": funnel(loaded, rows),
         "spending": spending(loaded, device_seconds, rows),
-        "tokens_estimated": any(spend.estimated for spend in loaded.replies.values()),
+        "tokens_estimated": loaded.tokens_estimated,
         "unjudged": loaded.unjudged,
         "left_out": left_out,
         "boards": [{"hardware": name, "mode": mode, **board.figures()} for (name, mode), board in boards.items()],
