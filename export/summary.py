@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from ..schemas import Frozen, package_version
 from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row, StepRow
-from .runs import LEAST_REAL_GAIN, Runs
+from .runs import Runs
 from .settings import ExportSettings
 from .shards import ShardWriter
+from .winners import beyond_the_noise
 
 SUMMARY_FILE = "kernelgrove.json"
 
@@ -60,7 +61,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
-        self._best: dict[str, dict[str, tuple[bool, float, float]]] = defaultdict(dict)
+        self._best: dict[str, dict[str, tuple[bool, float, bool]]] = defaultdict(dict)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, str] = {}
 
@@ -70,7 +71,7 @@ class Tally:
             self._authors[row.author.kind][row.author.name] += 1
         elif isinstance(row, StepRow):
             # A step that was measured twice outranks the rest, whose speedups may be luck.
-            best, rank = self._best[row.hardware], (row.rechecked, row.speedup, row.vs_eager.low)
+            best, rank = self._best[row.hardware], (row.rechecked, row.speedup, beyond_the_noise(row.vs_eager))
             best[row.problem_id] = max(best.get(row.problem_id, rank), rank)
 
     def summary(
@@ -107,11 +108,11 @@ class Tally:
         )
 
 
-def _speedups(best: list[tuple[bool, float, float]]) -> Speedups:
+def _speedups(best: list[tuple[bool, float, bool]]) -> Speedups:
     medians = [median for _, median, _ in best]
     return Speedups(
         problems=len(best),
-        faster=sum(low > 1 and median >= LEAST_REAL_GAIN for _, median, low in best),
+        faster=sum(faster for _, _, faster in best),
         geometric_mean=statistics.geometric_mean(medians),
         median=statistics.median(medians),
         best=max(medians),

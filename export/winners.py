@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
+from ..schemas import Ratio
 from .runs import LEAST_REAL_GAIN, Attempt, Runs
 
 Doubt = Literal["slower-than-pytorch", "within-the-noise", "measured-once"]
@@ -26,12 +27,16 @@ def class_winners(runs: Runs) -> list[Attempt]:
     return [winner for winner in winners if winner]
 
 
+def beyond_the_noise(ratio: Ratio) -> bool:
+    return ratio.low > 1 and ratio.median >= LEAST_REAL_GAIN
+
+
 def doubt(attempt: Attempt) -> Doubt | None:
     ratio = attempt.final.eager
     assert ratio
     if ratio.median < 1:
         return "slower-than-pytorch"
-    if ratio.low <= 1 or ratio.median < LEAST_REAL_GAIN:
+    if not beyond_the_noise(ratio):
         return "within-the-noise"
     return None if attempt.final.rechecked else "measured-once"
 
