@@ -112,7 +112,7 @@ class Scope:
         for load in loads(*exprs):
             if load.buffer and load not in self.starts:
                 self.starts[load] = f"start{next(self.numbers)}"
-                within = " + ".join(terms(load.layout, self.row)).replace("+ -", "- ") or "0"
+                within = self.offset(replace(load, offset=0, along=()), with_j=False)
                 lines.append(f"const auto* {self.starts[load]} = {load.buffer.name} + ({within});")
         return lines
 
