@@ -1,10 +1,11 @@
 """Times a candidate in turns with PyTorch, on new values each time, and checks what it returns."""
 
+import contextlib
 import functools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,9 +142,13 @@ class Race:
             if exact is not None:
                 bout.judge_outputs(exact, bout.trials.stage(exact), "timed")
 
-    def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> Tensors:
+    @contextlib.contextmanager
+    def _forward_of(self, baseline: _Baseline) -> Iterator[Callable[..., Any]]:
         with self._reference.prepared(self._trial.weights, baseline.arithmetic) as model:
-            forward = model if baseline.compiled is None else baseline.compiled
+            yield model if baseline.compiled is None else baseline.compiled
+
+    def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> Tensors:
+        with self._forward_of(baseline) as forward:
             arguments = self._reference.arguments_from(inputs)
             started = time.perf_counter()
             output, ms = self._stopwatch(lambda: forward(*arguments), self._bout.head_start_ms)
@@ -155,8 +160,7 @@ class Race:
     def _launch_ms(self, baseline: _Baseline) -> float:
         reference = self._reference
         arguments = reference.arguments_from(reference.draw(self._trial.distribution, secret_seed()))
-        with reference.prepared(self._trial.weights, baseline.arithmetic) as model:
-            forward = model if baseline.compiled is None else baseline.compiled
+        with self._forward_of(baseline) as forward:
             return launch_ms(lambda: forward(*arguments), reference.device)
 
     def _time_candidate(self, counted: bool) -> None:
