@@ -12,6 +12,20 @@ VERDICTS = Path(__file__).parent / "verdicts"
 RELU = "y[i] = x[i] < 0.f ? 0.f : x[i];"
 COPY = "y[i] = x[i];"
 ELEMENTWISE = "y = torch.empty_like(x)\nlaunch(x.numel(), x, y)\nreturn y"
+TRITON_RELU = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def relu(x, y, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.maximum(tl.load(x + at), 0.0))
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        y = torch.empty_like(x)
+        relu[(x.numel() // 1024,)](x, y, 1024)
+        return y
+"""
 H100 = Hardware(device="cuda", name="H100", arch="9.0", processors=132, memory_bytes=1, bandwidth_gb_s=1, fp32_tflops=1)
 needs_nvcc = pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
 

@@ -1,27 +1,13 @@
 """Forms of candidate that only a GPU can run."""
 
 import pytest
-from candidate_kit import ELEMENTWISE, candidate, problem
+from candidate_kit import ELEMENTWISE, TRITON_RELU, candidate, problem
 from kernelgrove.verify import gpu_count
 
 pytestmark = pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
 RELU_PROBLEM = problem("return x.relu()", "torch.rand(1024, 4096)")
 SQUARE = problem("return x @ x", "torch.rand(256, 256)")
 
-TRITON = """
-import torch, triton, triton.language as tl
-
-@triton.jit
-def relu(x, y, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + at, tl.maximum(tl.load(x + at), 0.0))
-
-class ModelNew(torch.nn.Module):
-    def forward(self, x):
-        y = torch.empty_like(x)
-        relu[(x.numel() // 1024,)](x, y, 1024)
-        return y
-"""
 CUBLAS = '''
 import ctypes, torch
 from torch.utils.cpp_extension import load_inline
@@ -56,7 +42,7 @@ def on_the_gpu(device):
 
 
 def test_triton(verifier):
-    verdict = verifier.verify(RELU_PROBLEM, TRITON)
+    verdict = verifier.verify(RELU_PROBLEM, TRITON_RELU)
     assert (verdict.status, verdict.own_kernel_share) == ("verified", 1), verdict.detail
     assert verdict.kernels[0].name == "relu" and verdict.kernels[0].registers > 0
 
