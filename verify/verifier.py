@@ -149,7 +149,7 @@ class Verifier:
         return closing(nvidia_tools.ToolRun(self._nursery, command, problem, entry, self.settings))
 
     def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
-        """A distribution that poisons the reference's device is left out when the next referee tries."""
+        """A distribution that proves unfit is left out when the next referee tries."""
         while isinstance(result := self._ask(method, problem, self._banned[problem.id], *arguments), str):
             self._banned[problem.id] |= {result}
         return result

@@ -72,3 +72,15 @@ def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
         eval(forward, {"x": x})
     names = [group[0].name for group in harsh_groups(survey)]
     assert names == ["large", "small-or-zero" if zeros else "small", "offset", "outliers", *["negative"] * negative]
+
+
+def test_a_distribution_that_breaks_the_reference_on_some_seeds_only_is_dropped(verifier, device):
+    # Of the inputs with negative values, only the first that a process sees is in the reference's domain.
+    forward = """
+        if x.min() < 0:
+            corner = x[0, :8].float()
+            torch._assert_async((corner - globals().setdefault("first", corner.clone())).abs().max() < 1e-4)
+        return x * 2"""
+    verdict = verifier.verify(problem(forward), candidate(device, "y[i] = 2 * x[i];"))
+    assert verdict.status == "verified", verdict.detail
+    assert "signed" not in verdict.errors.trials and "positive" in verdict.errors.trials

@@ -13,7 +13,7 @@ from .bounds import MEANINGLESS, ORDER
 from .compare import Distance, describe_mismatch, share_off
 from .contestant import CandidateOutOfMemory, Contestant
 from .hardware import release_memory
-from .reference import Weights, secret_seed
+from .reference import Weights
 from .trials import Trial, TrialSet, checksums
 
 _OWN_ELEMENTS = 0.01
@@ -166,7 +166,7 @@ class Bout:
         if not trace.operators <= self._operators:
             self._operators |= trace.operators
             # Other inputs in between, or a kernel would seem to change nothing in a workspace that it keeps.
-            self.trials.put(self.reference.draw(trial.distribution, secret_seed()))
+            self.trials.put_other_than(trial)
             self.call(trial.weights, "watched")
             self.deliver(release=self.frugal)
             self._require_unlike(trial, self.check(trial, "traced").trace)

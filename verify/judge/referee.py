@@ -40,7 +40,7 @@ from .hardware import measure_hardware, release_memory, require_device, require_
 from .qualify import check_verifiable, describe
 from .race import Race
 from .reference import Reference
-from .trials import DevicePoisoned, TrialSet
+from .trials import TrialSet, UnfitDistribution
 
 _KERNELS_SHOWN = 16
 _NOTES_SHOWN = 8
@@ -62,8 +62,8 @@ def main(context: Context) -> None:
         try:
             referee = referee or Referee(settings, nursery, context.scratch)
             context.channel.send(("ok", getattr(referee, method)(*arguments)))
-        except DevicePoisoned as poisoned:
-            return context.channel.send(("ban", str(poisoned)))
+        except UnfitDistribution as unfit:
+            return context.channel.send(("ban", str(unfit)))
         except KernelgroveError as error:
             return context.channel.send(("error", error))
         except Exception as error:
@@ -96,7 +96,7 @@ class Referee:
             trials = self._load(problem, banned)
             with self._quiet():
                 return describe(trials.reference, self._hardware.name, self._stopwatch)
-        except DevicePoisoned:
+        except UnfitDistribution:
             raise
         except Refusal as refusal:
             reason = refusal.detail
@@ -233,8 +233,8 @@ class Referee:
                 if problem.id not in self._calibrated:
                     check_verifiable(trials)
                 break
-            except DevicePoisoned:
-                raise  # Freeing memory would fail too, and hide which distribution to ban.
+            except UnfitDistribution:
+                raise  # On a poisoned device, freeing memory would fail too, and hide which distribution to ban.
             except BaseException as error:
                 self.unload()
                 if not (isinstance(error, Refusal) and has_weights and tries_left):

@@ -21,10 +21,11 @@ Distances = dict[str, Distance]
 
 _CACHE_SHARE = {"cuda": 0.45, "cpu": 0.1}
 _ZERO = Distance(0, 0)
+_OTHER_CAUSES = (Refusal, torch.OutOfMemoryError, MemoryError)  # Than the distribution.
 
 
-class DevicePoisoned(Exception):
-    """A distribution tripped an assertion on the device, which this process cannot recover from."""
+class UnfitDistribution(Exception):
+    """It must go, with this process: it tripped an assertion on the device, or broke the reference once in use."""
 
 
 @dataclass
@@ -104,7 +105,7 @@ class TrialSet:
         yield from filter(None, (self._find(group[0].name, group, "random", "initial") for group in groups))
 
     def why_broken(self) -> str:
-        return self._broken[0] if self._broken else "it trips an assertion on the device"
+        return self._broken[0] if self._broken else "it trips an assertion"
 
     def stage(self, trial: Trial) -> Tensors:
         """Put the trial's inputs in the arena, and return the right outputs."""
@@ -121,11 +122,23 @@ class TrialSet:
         self.reference.arena.put(self.reference.input_slots, inputs)
         return self.reference.arena.tensors(self.reference.input_slots)
 
+    def put_other_than(self, trial: Trial) -> None:
+        """Another trial's inputs, since a new draw may be outside the reference's domain."""
+        other = self.timed() if trial is self.first() else self.first()
+        assert other is not None
+        self._put(other)
+
     def is_telling(self, trial: Trial) -> bool:
         """Whether zeros, and the output for other inputs, would both fail it."""
         if trial.telling is None:
             truth = self.stage(trial)
-            other = self.reference.run(trial.weights, self.reference.draw(trial.distribution, secret_seed()))
+            try:
+                other = self.reference.run(trial.weights, self.reference.draw(trial.distribution, secret_seed()))
+                synchronize(self.reference.device)
+            except _OTHER_CAUSES:
+                raise
+            except Exception:  # Only some of its draws are in the reference's domain.
+                raise UnfitDistribution(trial.distribution.name) from None
             trial.telling = self.grade(trial, trial.distances(other, truth), "loose") is None
             if trial.telling:
                 zeros = {name: torch.zeros_like(one) for name, one in truth.items()}
@@ -164,13 +177,13 @@ class TrialSet:
             inputs = self._put(trial)
             truth = self._truth(trial, inputs)
             flaw = self._measure(trial, inputs, truth)
-        except (Refusal, torch.OutOfMemoryError, MemoryError):
+        except _OTHER_CAUSES:
             raise
         except Exception as error:
             try:
                 synchronize(self.reference.device)
             except RuntimeError:
-                raise DevicePoisoned(distribution.name) from None
+                raise UnfitDistribution(distribution.name) from None
             flaw = f"it raises {type(error).__name__}: {str(error)[:200]}"
         if flaw:
             self._broken.append(f"on {trial.description}, {flaw}")
