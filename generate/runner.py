@@ -56,6 +56,7 @@ class Grove:
         self._growing: set[str] = set()
         self._searches_left = len(problems) * self._settings.searches
         self._problems_left = len(problems)
+        self._passed_over = 0
 
     async def grow(self) -> None:
         names = {(each.level, each.name) for each in self._ledger.owned(Problem)}
@@ -80,6 +81,9 @@ class Grove:
                 await self._search_all(problem, facts, hardware)
         self._searches_left -= self._settings.searches - begun
         self._problems_left -= 1
+        self._passed_over += not any(
+            search.id in self._ledger.tally.rounds for search in self._ledger.owned(Search, problem.id)
+        )
 
     async def _search_all(self, problem: Problem, facts: Qualification, hardware: Hardware) -> None:
         settings, plan = self._settings, None
@@ -155,11 +159,11 @@ class Grove:
         return all(judged and judged.verdict.status != "harness_error" for judged in verdicts)
 
     def _done(self) -> float:
-        """In rounds, with one more for a problem's recheck."""
-        rounds, problems = self._settings.rounds + 1, len(self._problems)
+        """In rounds, with one more for a problem's recheck. Problems that needed no search would flatter the pace."""
+        rounds, problems = self._settings.rounds + 1, len(self._problems) - self._passed_over
         begun = sum(min(rounds, self._ledger.tally.rounds.get(search, 0)) for search in self._growing)
         left = self._searches_left * rounds - begun + self._problems_left
-        return 1 - left / (problems * (self._settings.searches * rounds + 1))
+        return 1 - left / (problems * (self._settings.searches * rounds + 1)) if problems else 1.0
 
 
 def _logged_starts(ledger: Ledger, search: Search) -> list[str]:

@@ -9,13 +9,13 @@ from kernelgrove.schemas import Candidate, Idea, Judged, Problem, Reply, Request
 
 class Heard(Listener):
     def __init__(self):
-        self.messages, self.done = [], []
+        self.messages, self.steps = [], []
 
     def say(self, message):
         self.messages.append(message)
 
     def progress(self, progress):
-        self.done.append(progress.done)
+        self.steps.append(progress)
 
 
 def logged(run, kind):

@@ -34,7 +34,7 @@ def test_a_run_finishes_resumes_for_nothing_and_extends(tmp_path, server, monkey
     tools, settings = stand_in_tools(tmp_path / "diary", judge_s=0.05), settings_for(problems, server, repairs=0)
 
     summary = run(out, settings, listener=heard, tools=tools)
-    assert summary == status(out) and summary.finished and heard.done[-1] == 1
+    assert summary == status(out) and summary.finished and heard.steps[-1].done == 1
     assert (summary.candidates, summary.verified, summary.requests, summary.unverifiable) == (30, 30, 36, 1)
     assert dry_run(out, settings.model_copy(update={"ids": (1, 2, 3)})).most_requests == 36
     assert [best.rechecked for best in summary.best] == [True, True, True, False]
@@ -164,3 +164,13 @@ def test_import_trusts_no_verdict_and_skips_bad_rows(tmp_path):
     assert (summary.best[0].problem, summary.best[0].speedup, summary.best[0].rechecked) == ("one", 2, True)
     assert [re.search(r"line \d", message)[0] for message in heard.messages] == ["line 5", "line 6"]
     assert_whole(tmp_path / "run")
+
+
+def test_problems_that_need_no_search_do_not_count_as_progress(tmp_path, server):
+    problems, heard = write_problems(tmp_path / "problems", 1), Heard()
+    for number in (2, 3, 4):
+        (problems / f"{number}_constant.py").write_text(problem_code(number, "unverifiable: always_zero"))
+    settings = settings_for(problems, server, rounds=0, attempts=1, recheck=False)
+    run(tmp_path / "run", settings, listener=heard, tools=stand_in_tools(tmp_path / "diary", judge_s=2))
+    assert {step.done for step in heard.steps if step.candidates and not step.verified} == {0}
+    assert heard.steps[-1].done == 1
