@@ -212,7 +212,8 @@ def _kernelbench_file(problem: Problem, kernel: BestKernel) -> str | None:
 
 def _without_kernel(runs: Runs, kernels: list[BestKernel], scrubber: Scrubber) -> dict[str, str]:
     solved = {kernel.problem_id for kernel in kernels}
-    reasons = {one.task.problem_id: "no candidate was verified" for one in runs.attempts.values()}
+    reasons = {problem_id: scrubber.message(reason) for problem_id, reason in runs.endings.items()}
+    reasons |= {one.task.problem_id: "no candidate was verified" for one in runs.attempts.values()}
     for task, facts in runs.qualifications.items():
         if not facts.verifiable:
             reasons[task.problem_id] = f"unverifiable: {scrubber.message(facts.reason or '')}"

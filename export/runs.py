@@ -23,6 +23,7 @@ from ..schemas import (
     Record,
     Reply,
     Search,
+    SearchEnded,
     Started,
     Status,
     Verdict,
@@ -142,6 +143,8 @@ class Runs:
     hardware: dict[str, Hardware] = field(default_factory=dict)
     qualifications: dict[Task, Qualification] = field(default_factory=dict)
     searches: dict[str, Task] = field(default_factory=dict)
+    endings: dict[str, str] = field(default_factory=dict)
+    """Why a problem's last search ended, by problem id."""
     ideas: dict[tuple[str, str], Idea] = field(default_factory=dict)
     """By search and idea id, with those that were dropped before any code was written."""
     attempts: dict[str, Attempt] = field(default_factory=dict)
@@ -209,6 +212,8 @@ class _Reader:
                 taken = self.search_starts.setdefault(record.id, self.start) != self.start
                 self.search_ids[record.id] = search_id = content_id(record.id, self.start) if taken else record.id
                 self.runs.searches[search_id] = self._task(record.problem_id, record.hardware, record.backend)
+            case SearchEnded():
+                self.runs.endings[self.runs.searches[self.search_ids[record.search_id]].problem_id] = record.reason
             case Reply():
                 self.replies[record.request_id] = position
                 spend = Spend(record.prompt_tokens + record.completion_tokens, record.cost, record.tokens_estimated)

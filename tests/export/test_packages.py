@@ -5,7 +5,7 @@ import json
 import pytest
 from kernelgrove.cli.main import app
 from kernelgrove.export import package_kernels
-from kernelgrove.schemas import InputError, Library, Problem
+from kernelgrove.schemas import InputError, Library, Problem, SearchEnded
 from synthetic_runs import RunBuilder, kernel, problem
 from typer.testing import CliRunner
 
@@ -32,6 +32,8 @@ def test_only_a_sure_lead_is_packaged_and_every_other_best_kernel_is_kept_with_t
     for seed, (name, speedups) in enumerate(cases.items()):
         winner(run, problem(f"x + {seed}", name=name), *speedups, seed=seed)
     run.search(problem("x * 0", name="constant"), verifiable=False)
+    passed_over = run.search(problem("x @ x", name="product"))
+    run.records.append(SearchEnded(search_id=passed_over.id, rounds=0, reason="the rules have nothing for it: why"))
     out = tmp_path / "out"
     summary = package_kernels([run.save()], out)
 
@@ -46,7 +48,11 @@ def test_only_a_sure_lead_is_packaged_and_every_other_best_kernel_is_kept_with_t
         assert source_of(out, best) == kernel(list(cases).index(best.problem))
         assert best.path in readme and (best.caveat or "1.90x") in readme
     reasons = {name.split()[0]: reason.partition(":")[0] for name, reason in summary.without_kernel.items()}
-    assert reasons == {"constant": "unverifiable", "refuted": "no candidate was verified"}
+    assert reasons == {
+        "constant": "unverifiable",
+        "refuted": "no candidate was verified",
+        "product": "the rules have nothing for it",
+    }
 
     everything = package_kernels([run.path], out, everything=True)
     assert all(best.packaged for best in everything.kernels) and not (out / "not-packaged").exists()
