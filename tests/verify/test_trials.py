@@ -3,7 +3,7 @@
 import pytest
 import torch
 from candidate_kit import candidate, problem
-from kernelgrove.verify.judge.inputs import harsh_groups
+from kernelgrove.verify.judge.inputs import MASKED, draw, harsh_groups
 from kernelgrove.verify.judge.modes import Survey
 
 ROWS = "y = x.new_empty({})\nlaunch(64, x, y)\nreturn y"
@@ -84,3 +84,52 @@ def test_a_distribution_that_breaks_the_reference_on_some_seeds_only_is_dropped(
     verdict = verifier.verify(problem(forward), candidate(device, "y[i] = 2 * x[i];"))
     assert verdict.status == "verified", verdict.detail
     assert "signed" not in verdict.errors.trials and "positive" in verdict.errors.trials
+
+
+@pytest.mark.parametrize(
+    ("mask", "kind", "kept"),
+    [
+        ("torch.ones(64, 1024, dtype=torch.long)", "long", "mask == 1"),
+        ("torch.ones(1, 1024).expand(64, 1024)", "float", "mask == 1"),
+        ("torch.zeros(64, 1024, dtype=torch.bool)", "bool", "mask == 0"),
+    ],
+)
+def test_a_kernel_must_read_a_mask_that_the_problem_leaves_constant(verifier, device, mask, kind, kept):
+    task = problem(f"return 2 * x * ({kept})", f"torch.rand(64, 1024), {mask}", arguments="x, mask")
+    forward = "y = torch.empty_like(x)\nlaunch(x.numel(), x, mask, y)\nreturn y"
+    parts = {"forward": forward, "pointers": f"const float *x, const {kind} *mask, float *y", "arguments": "x, mask"}
+    blind, right = (
+        verifier.verify(task, candidate(device, f"y[i] = 2 * x[i] * ({factor});", **parts))
+        for factor in ("1", kept.replace("mask", "mask[i]"))
+    )
+    assert blind.status == "incorrect" and "constant masks" in blind.detail, blind.detail
+    assert (right.status, right.precision) == ("verified", "fp32"), right.detail
+
+
+def test_a_problem_whose_only_input_is_constant_stays_unverifiable(verifier):
+    assert not verifier.qualify(problem("return x.relu()", "torch.ones(64, 1024)")).verifiable
+
+
+@pytest.mark.parametrize(
+    ("forward", "mask"),
+    [("2 * x / mask", "torch.ones(1024)"), ("2 * x[None][mask].mean(0)", "torch.zeros(2, dtype=torch.long)")],
+    ids=["divides", "indexes"],
+)
+def test_a_constant_input_is_not_varied_where_that_breaks_the_reference(verifier, device, forward, mask):
+    task = problem(f"return {forward}", f"torch.rand(64, 1024), {mask}", arguments="x, mask")
+    verdict = verifier.verify(task, candidate(device, "y[i] = 2 * x[i];", arguments="x, mask"))
+    assert verdict.status == "verified", verdict.detail
+    assert "own" in verdict.errors.trials and "masked" not in verdict.errors.trials
+
+
+@pytest.mark.parametrize("forward", ["x[mask]", "x[: int(mask.sum())]", "x[x.abs() < 50]", "x.masked_select(x > -50)"])
+def test_a_shape_that_only_a_harsh_trial_changes_is_found_before_any_candidate(verifier, forward):
+    task = problem(f"return 2 * {forward}", "torch.rand(64, 1024), torch.ones(64).bool()", arguments="x, mask")
+    assert "shape of the reference's output depends on the values" in verifier.qualify(task).reason
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "complex64", "uint8"])
+def test_a_constant_mask_of_any_dtype_is_varied_and_keeps_its_type(device, dtype):
+    ones = torch.ones(8, 32, dtype=getattr(torch, dtype))
+    (mask,) = draw(lambda: [ones], MASKED, 0, device)[1].values()
+    assert mask.dtype == ones.dtype and set(mask.flatten().tolist()) == {0, 1} and (mask[:, 0] == 1).all()

@@ -83,6 +83,7 @@ SIGNED = Distribution("signed", "inputs of both signs", lambda v: _uneven(v.unif
 POSITIVE = Distribution("positive", "uneven positive inputs", lambda v: _uneven(v.uniform_(0, 1)), harsh=False)
 _ZEROS = Distribution("small-or-zero", "small inputs whose first samples are all zero", _small_or_zero)
 _NEGATIVE = Distribution("negative", "inputs that are all below -100", lambda values: values.uniform_(-230, -120))
+MASKED = Distribution("masked", "inputs whose constant masks have some elements flipped")
 
 # In each group, the first on which the reference does not break is used.
 PLAIN = (SIGNED, POSITIVE, OWN)
@@ -136,6 +137,9 @@ class _Redrawing(EagerMode):
 
 def draw(get_inputs: Callable[[], Any], distribution: Distribution, seed: int, device: str) -> tuple[Any, Tensors]:
     """The arguments of `forward` with None in the place of each tensor, and the tensors by name."""
+    if distribution is MASKED:
+        arguments, tensors = _draw(get_inputs, seed, device)
+        return arguments, {name: _flipped(one) if is_constant_mask(one) else one for name, one in tensors.items()}
     if distribution.redraw is None:
         return _draw(get_inputs, seed, device)
     with _Redrawing(distribution.redraw):
@@ -145,6 +149,19 @@ def draw(get_inputs: Callable[[], Any], distribution: Distribution, seed: int, d
         plain = _draw(get_inputs, seed, device)[1]
         tensors = {name: tensor if tensor.is_floating_point() else plain[name] for name, tensor in tensors.items()}
     return arguments, tensors
+
+
+def is_constant_mask(tensor: torch.Tensor) -> bool:
+    """All ones or all zeros, as people write a dummy mask. A kernel that never read it would pass every other trial."""
+    return tensor.numel() > 1 and tensor[(0,) * tensor.dim()].item() in (0, 1) and _is_constant(tensor)
+
+
+def _flipped(mask: torch.Tensor) -> torch.Tensor:
+    """Each row's first element stays, since a row that is masked whole has no softmax."""
+    flips = torch.rand(mask.shape, device=mask.device) < 0.25
+    flips[..., 0] &= mask.shape[-1] == 1
+    flips.view(-1)[0], flips.view(-1)[-1] = False, True
+    return torch.where(flips, (mask == 0).to(mask.dtype), mask)
 
 
 def arguments_of(function: Callable[[], Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from torch.utils.flop_counter import flop_registry
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_READS_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _MATRIX_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot"}
 _PRODUCTS_WITH_ADDEND = {"addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"}
 _FUSED_PRODUCTS = ("convolution", "attention", "rnn", "_transformer_encoder", "_trilinear")
@@ -87,6 +88,7 @@ class Survey(EagerMode):
         self.longest_sum = 1
         self.flops = 0
         self.half: torch.dtype | None = None
+        self.values_may_set_shapes = False
 
     @property
     def has_products(self) -> bool:
@@ -99,6 +101,7 @@ class Survey(EagerMode):
         result = func(*args, **(kwargs or {}))
         if not is_alias(func) and not func._opname.startswith("empty"):
             self.operators[func._opname] = None
+            self.values_may_set_shapes |= any(tag in func.tags for tag in _READS_VALUES)
             self.half = next((one.dtype for one in tensors_in(result) if one.dtype in _NARROW[1:]), self.half)
             self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
             if func.overloadpacket in flop_registry:

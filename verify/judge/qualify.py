@@ -22,7 +22,9 @@ def check_verifiable(trials: TrialSet) -> None:
     _check_repeatable(trials.reference)
     if trials.first() is None:
         raise Refusal("unverifiable", f"the reference breaks: {trials.why_broken()}")
-    if not any(trials.is_telling(trial) for trial in trials.checks()):
+    # Trials are calibrated as they are reached, and any of them can show that the output's shape varies.
+    checks = list(trials.checks()) if trials.reference.survey.values_may_set_shapes else trials.checks()
+    if not any(map(trials.is_telling, checks)):
         raise Refusal(
             "unverifiable", "its output depends so little on its inputs that another input's output would pass"
         )

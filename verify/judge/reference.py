@@ -16,7 +16,7 @@ from ..device.arena import Arena, Slot, lay_out
 from ..device.models import allow_tf32, construct, seed_everything, state_of
 from ..device.tensors import Tensors, fingerprint, output_tensors, with_tensors
 from ..refusal import Refusal
-from .inputs import OWN, Distribution, arguments_of, draw, randomise_weights
+from .inputs import OWN, Distribution, arguments_of, draw, is_constant_mask, randomise_weights
 from .modes import Survey, in_float64
 
 Weights = Literal["initial", "random"]
@@ -118,6 +118,7 @@ class Reference:
     def _survey(self) -> None:
         """One plain run, to learn the shapes, the operators, and what the reference changes."""
         self.arguments, inputs = draw(self._module.get_inputs, OWN, secret_seed(), self.device)
+        self.has_constant_mask = any(map(is_constant_mask, inputs.values()))
         model = self.models["initial"]
         self.moving_buffers = tuple(name for name, _ in model.named_buffers())
         versions = [one._version for one in inputs.values()]

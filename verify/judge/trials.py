@@ -9,11 +9,11 @@ import torch
 from ...schemas import Precision
 from ..device.arena import synchronize
 from ..device.models import summarise
-from ..device.tensors import Tensors, fingerprint
+from ..device.tensors import Tensors, fingerprint, sample
 from ..refusal import Refusal
 from .bounds import MEANINGLESS, ORDER, Evidence, bounds
 from .compare import Distance, distance, scale_of
-from .inputs import PLAIN, Distribution, harsh_groups
+from .inputs import MASKED, PLAIN, Distribution, harsh_groups
 from .modes import RoundedProducts, Sampling, cut_to_tf32, to_bfloat16, to_half
 from .reference import Reference, Weights, secret_seed
 
@@ -101,7 +101,7 @@ class TrialSet:
     def checks(self) -> Iterator[Trial]:
         """The likeliest to fail comes first."""
         yield from filter(None, (find() for find in (self.first, self.timed)))
-        groups = harsh_groups(self.reference.survey)
+        groups = harsh_groups(self.reference.survey) + [[MASKED]] * self.reference.has_constant_mask
         yield from filter(None, (self._find(group[0].name, group, "random", "initial") for group in groups))
 
     def why_broken(self) -> str:
@@ -130,6 +130,8 @@ class TrialSet:
 
     def is_telling(self, trial: Trial) -> bool:
         """Whether zeros, and the output for other inputs, would both fail it."""
+        if trial.distribution is MASKED:
+            return False  # Ones and zeros alone would let nearly any formula pass.
         if trial.telling is None:
             truth = self.stage(trial)
             try:
@@ -299,6 +301,9 @@ def _is_finite(tensor: torch.Tensor) -> bool:
 
 def _jitter(inputs: Tensors) -> Tensors:
     def moved(tensor: torch.Tensor) -> torch.Tensor:
+        picked = sample(tensor)
+        if picked.any() and ((picked == 0) | (picked == 1)).all():
+            return tensor  # A mask is exact, and may be compared with 1.
         last_place = torch.finfo(tensor.dtype).eps
         return torch.empty_like(tensor).uniform_(-last_place, last_place).mul_(tensor).add_(tensor)
 
