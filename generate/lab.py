@@ -37,6 +37,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 TRIES = 3
 MOST_RECHECKS = 5
+WORTH_A_RECHECK = 1.2  # How much faster the next kernel must have seemed than the best that was measured again.
 BROKEN_MACHINE = 25  # Candidates in a row that got no verdict.
 
 
@@ -105,12 +106,14 @@ class DriverLab:
         return hardware, facts
 
     async def recheck_winners(self, problem: Problem) -> None:
-        """The best of many is a lucky draw, so each precision class's winner is measured again, or else the next."""
+        """The best of many is a lucky draw, so each class's winner is measured again; if it falls, the next."""
         kernels = sorted(self._ledger.tally.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.speedup)
         for precision in dict.fromkeys(kernel.precision for kernel in kernels):
+            confirmed = 0.0
             for kernel in [kernel for kernel in kernels if kernel.precision == precision][:MOST_RECHECKS]:
-                if (await self._recheck(self._logged(Candidate, kernel.id))).status == "verified":
+                if kernel.speedup <= WORTH_A_RECHECK * confirmed:
                     break
+                confirmed = max(confirmed, (await self._recheck(self._logged(Candidate, kernel.id))).speedup or 0.0)
 
     async def close(self, keep_replies: bool) -> None:
         """Replies that are on their way have been paid for, so only the user's interrupt abandons them."""

@@ -101,7 +101,7 @@ class StandInJudge:
 
     def recheck(self, problem, code, build=None, compile_baseline=True):
         self._note("recheck" if build and build.stock else "recheck-without-stock-build", problem, code)
-        return self._verdict(code, marked(code, "recheck", "verified"))
+        return self._verdict(code.replace("# again: ", "# speedup: "), marked(code, "recheck", "verified"))
 
     def counters(self, problem, code, build=None):
         return {"kernel": {"pretend_occupancy_pct": 42.0}}

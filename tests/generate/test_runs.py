@@ -174,3 +174,12 @@ def test_problems_that_need_no_search_do_not_count_as_progress(tmp_path, server)
     run(tmp_path / "run", settings, listener=heard, tools=stand_in_tools(tmp_path / "diary", judge_s=2))
     assert {step.done for step in heard.steps if step.candidates and not step.verified} == {0}
     assert heard.steps[-1].done == 1
+
+
+def test_a_winner_that_falls_far_behind_when_measured_again_gives_way_to_the_next(tmp_path):
+    kernels = [kernel("again: 1.05", "speedup: 1.9"), kernel("speedup: 1.7"), kernel("speedup: 1.6")]
+    rows = [{"problem": problem_code(1), "kernel": code} for code in kernels]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    summary = import_kernels(tmp_path / "rows.json", tmp_path / "run", tools=stand_in_tools())
+    assert [each.verdict.speedup for each in logged(tmp_path / "run", Rechecked)] == [1.05, 1.7]
+    assert summary.best[0].speedup == 1.7
