@@ -27,6 +27,7 @@ LABEL = re.compile(
 LEADING_LABEL = re.compile(
     rf"[\s*`]*[\[(]?{LABEL.pattern}[*`]*(?:[\])]|\s*:|\s+[-\u2013\u2014])[\s*`:]*", re.IGNORECASE
 )
+INVENTED_LABEL = re.compile(r"[\s*`]*\[[a-z][a-z_ -]{2,30}\][*`:]*\s+", re.IGNORECASE)
 NUMBERED = re.compile(r"^ ?(?:#+ *)?\**(?:idea *)?\d+[.):]\**\s+", re.IGNORECASE | re.MULTILINE)
 BULLETED = re.compile(r"^ ?(?:[-*\u2022]\s+|(?=\[\w+\]))", re.MULTILINE)
 # A request that fails like this would fail every time, and says nothing against the next one.
@@ -106,9 +107,10 @@ def parse_ideas(reply: str, cut_off: bool = False) -> list[tuple[str, Category]]
     ideas: list[tuple[str, Category]] = []
     for item in items:
         label = LEADING_LABEL.match(item)
-        text = " ".join(item[label.end() if label else 0 :].replace("**", "").split())[:IDEA_CHARS]
+        tag = label or INVENTED_LABEL.match(item)
+        text = " ".join(item[tag.end() if tag else 0 :].replace("**", "").split())[:IDEA_CHARS]
         if re.search(r"\w", text):
-            ideas.append((text.encode(errors="replace").decode(), guess_category(label[1] if label else text)))
+            ideas.append((text.encode(errors="replace").decode(), guess_category(label[1] if label else item)))
     return ideas
 
 

@@ -21,6 +21,7 @@ QUICK = settings(max_examples=150, derandomize=True, deadline=None, database=Non
         "The kernel waits.\n\n1. [memory_access] Tile it.\n2. [control_flow] Unroll by 4.",
         "1) **Memory access**: Tile it.\n\n2) **Control flow and loops** - Unroll by 4.",
         "### Idea 1: [memory access]\nTile it.\n### Idea 2: [control_flow]\nUnroll\nby 4.",
+        "1. [data reuse] Tile it.\n2. **[other]** Unroll by 4.",
         "- (memory_access) Tile it.\n- Unroll by 4.",
         "[memory_access] Tile it.\n[control_flow] Unroll by 4.",
         '```json\n[{"category": "memory_access", "idea": "Tile it."}, {"idea": "Unroll by 4."}]\n```',
