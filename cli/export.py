@@ -82,6 +82,9 @@ def export(
         _print_table(summary, out)
     if warning := _warning(summary):
         typer.echo(f"kernelgrove: {warning}", err=True)
+    if push and (own := summary.origins.get("unstated")):
+        notice = f"the whole source of your own problems ({own} of unstated origin) is pushed"
+        typer.echo(f"kernelgrove: {notice}, under --license {settings.license}", err=True)
     url = push_dataset(out, push, public) if push else None
     if as_json:
         typer.echo(json.dumps({**summary.model_dump(mode="json"), "out": str(out), "url": url}))
@@ -124,4 +127,6 @@ def _warning(summary: "ExportSummary") -> str | None:
         return "no verified step is left, so there is no `steps` config to load"
     if "train" not in steps.splits:
         return "every problem fell into the test split; --test-share 0 puts them all into train"
+    if not summary.configs["sft"].rows and "rule_written" in summary.configs["sft"].dropped:
+        return "no model-written row is left to train on; --include-rules keeps the rule-written ones"
     return None

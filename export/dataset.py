@@ -64,10 +64,6 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
         tasks[task.contest].append(task)
     scrubber = Scrubber()
     excluded = {family(problem.code) for problem in settings.exclude}
-    train_on_rules = settings.include_rules or not any(
-        attempt.verified and attempt.author.kind == "model" and settings.wants(attempt.author)
-        for attempt in runs.attempts.values()
-    )
     tally.dropped["attempts"]["not_judged"] = runs.unjudged
 
     order = sorted({*contests, *tasks})
@@ -78,7 +74,13 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
             return "level"
         return "excluded" if families[contest] in excluded else None
 
-    ahead = fingerprints_ahead([() if bar(contest) else contests[contest] for contest in order])
+    admitted = [() if bar(contest) else contests[contest] for contest in order]
+    train_on_rules = settings.include_rules or not any(
+        attempt.verified and attempt.author.kind == "model" and settings.wants(attempt.author)
+        for attempts in admitted
+        for attempt in attempts
+    )
+    ahead = fingerprints_ahead(admitted)
     progress = tqdm(order, desc="dataset", unit="problem", delay=2, disable=None)
     for contest, fingerprints in zip(progress, ahead, strict=True):
         attempts, problem = contests[contest], runs.problems[contest[0]]

@@ -40,7 +40,9 @@ class Selection:
             (attempt for attempt in attempts if attempt.verified),
             key=lambda attempt: (bool(self._filtered[attempt]), -attempt.speedup, attempt.round, attempt.id),
         )
-        self._duplicates = {} if barred else find_duplicates(self._verified, fingerprints)
+        # Nor a winner that was measured again to a twin whose one measurement was lucky.
+        keepers_first = sorted(self._verified, key=lambda one: (bool(self._filtered[one]), not one.final.rechecked))
+        self._duplicates = {} if barred else find_duplicates(keepers_first, fingerprints)
         self._steps = {step.attempt: step for step in link_steps(self._verified, self._duplicates)}
 
         self.attempts = self._keep("attempts", attempts, self._unwanted, capped=False)

@@ -8,7 +8,7 @@ import sys
 import pytest
 from kernelgrove.cli.main import app
 from kernelgrove.schemas import InputError
-from synthetic_runs import grown_run, kernel, problem
+from synthetic_runs import RULES, grown_run, kernel, problem
 from typer.testing import CliRunner
 from writable_hub import REPO, TOKEN, WritableHub
 
@@ -22,7 +22,7 @@ def hub():
 
 @pytest.fixture
 def push(hub, tmp_path):
-    run = grown_run(tmp_path / "run", problems=2)
+    run = grown_run(tmp_path / "grown", problems=2)
 
     def push(*options, token=TOKEN):
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
@@ -37,6 +37,12 @@ def push(hub, tmp_path):
     return push
 
 
+def test_a_push_of_ones_own_problems_says_that_their_source_goes_too(push, run):
+    run.add(run.search(problem("x + 7")), kernel(1), 2.0)
+    done = push(run.save())
+    assert done.returncode == 0 and "your own problems (1 of unstated origin) is pushed" in done.stderr
+
+
 def holds_the_export(hub, folder, *others):
     exported = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
     return {name: data for name, data in hub.files.items() if name not in (".gitattributes", *others)} == exported
@@ -46,6 +52,7 @@ def test_a_push_is_one_private_commit_and_survives_a_failure(hub, push, tmp_path
     done = push("--json")
     assert json.loads(done.stdout)["url"] == f"{hub.url}/datasets/{REPO}"
     assert (hub.private, len(hub.commits)) == (True, 2)
+    assert "your own problems" not in done.stderr
     assert holds_the_export(hub, tmp_path / "out")
 
     hub.files["steps/mine.parquet"] = b"not ours"
@@ -134,3 +141,11 @@ def test_bad_input_is_named_and_nothing_is_written(run, tmp_path, options, messa
     with pytest.raises(InputError, match=message):
         invoke(run.save(), "--out", tmp_path / "out", *options)
     assert not (tmp_path / "out").exists()
+
+
+def test_training_configs_that_the_rule_written_rows_left_empty_are_explained(run, tmp_path):
+    run.add(run.search(), kernel(0), 2.0, author=RULES)
+    run.add(run.search(problem("x + 1")), kernel(1), 0.5)
+    command = ["export", str(run.save()), "--out", str(tmp_path / "out"), "--min-speedup", "1", "--test-share", "0"]
+    assert "--include-rules" in CliRunner().invoke(app, command).stderr
+    assert not CliRunner().invoke(app, [*command, "--include-rules"]).stderr

@@ -189,6 +189,16 @@ def test_rule_written_rows_yield_to_model_written_ones(export, run):
     assert (len(exported["steps"]), len(exported["attempts"])) == (2, 4)
     assert [len(export(run, include_rules=True)[config]) for config in TRAINING] == [2] * 4
     assert len(export(run, authors=("rules",))["sft"]) == 1
+    assert len(export(run, exclude=(modelled,))["sft"]) == 1
+
+
+@pytest.mark.parametrize("twin", [kernel(1) + "# the same\n", kernel(1, tile=128)], ids=["renamed", "near"])
+def test_a_winner_that_was_measured_again_outlives_its_lucky_twin(export, run, twin):
+    search = run.search()
+    winner = run.add(search, kernel(1), 2.1)
+    run.add(search, twin, 2.02)
+    run.recheck(winner, 2.0)
+    assert [(row["id"], row["speedup"]) for row in export(run)["steps"]] == [(winner.id, 2.0)]
 
 
 @pytest.mark.parametrize(
