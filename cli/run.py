@@ -1,5 +1,6 @@
 """`kernelgrove run`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,7 +10,7 @@ from typer import Option
 from . import options
 
 if TYPE_CHECKING:
-    from ..generate import Estimate
+    from ..generate import Estimate, Settings
 
 
 def run(
@@ -80,18 +81,20 @@ def run(
     settings = generate.load_settings(**given)
     if dry_run:
         estimate = generate.dry_run(out, settings, listener=Terminal(settings))
-        typer.echo(estimate.model_dump_json() if as_json else _described(estimate))
+        typer.echo(estimate.model_dump_json() if as_json else _described(estimate, settings))
     else:
         attend(out, settings, lambda listener: generate.run(out, settings, listener=listener), as_json)
 
 
-def _described(estimate: "Estimate") -> str:
+def _described(estimate: "Estimate", settings: "Settings") -> str:
     work = f"{estimate.problems} problems, {estimate.searches} searches, about {estimate.candidates:,} candidates"
     if not estimate.requests:
         return f"{work}\n0 requests: with no --model, the built-in rules write them"
     cost = "give prices in --config for the cost" if estimate.cost is None else f"a cost of about {estimate.cost:,.2f}"
+    tokens = estimate.prompt_tokens + estimate.completion_tokens
+    over = tokens > (settings.max_tokens or math.inf) or (estimate.cost or 0) > (settings.max_cost or math.inf)
     return (
         f"{work}\nAbout {estimate.requests:,} requests, and at most {estimate.most_requests:,}\n"
         f"About {estimate.prompt_tokens:,} prompt and {estimate.completion_tokens:,} completion tokens; {cost}\n"
         "That is for the whole run, if no search stops early. A reasoning model writes several times as much."
-    )
+    ) + "\nThis is over the budget, so expect a pause; the same command with a larger one goes on." * over

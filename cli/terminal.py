@@ -83,7 +83,7 @@ def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], a
             if isinstance(error, InputError) or not (run / "log").is_dir():
                 raise
             summary, stopped = status(run), error
-    written: list[Path] = []
+    written = None
     if stopped is None:
         written = write_outputs(run)
     elif summary.verified and summary.state != "unfinished" and not summary.reason.startswith("interrupted"):
@@ -95,7 +95,7 @@ def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], a
         show_best(summary)
         show_counts(summary)
         if written:
-            typer.echo(f"Wrote {', '.join(map(str, written))}")
+            typer.echo(written)
     if stopped:
         raise stopped
 

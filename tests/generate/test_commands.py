@@ -99,6 +99,12 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     assert (estimate["problems"], estimate["most_requests"]) == (12, 12 * (2 + 2 * (2 + 12)))
     assert estimate["cost"] == round((estimate["prompt_tokens"] + 4 * estimate["completion_tokens"]) / 1e6, 2)
     assert "at most 360" in CliRunner().invoke(app, arguments).stdout and not (tmp_path / "run").exists()
+    for budget, over in (
+        (["--max-tokens", "9999"], True),
+        (["--max-cost", "0.1"], True),
+        (["--max-cost", "99"], False),
+    ):
+        assert ("over the budget" in CliRunner().invoke(app, [*arguments, *budget]).stdout) is over
     with_one_parent = json.loads(CliRunner().invoke(app, [*arguments, "--attempts", "1", "--json"]).stdout)
     assert with_one_parent["most_requests"] == 12 * (1 + 2 * (1 + 6))
 
