@@ -19,7 +19,10 @@ def load(problem: str, precision: str | None = None, device: Any = None, mode: s
     entries = [entry for entries in INDEX.values() for entry in entries]
     named = [entry for entry in entries if problem in (entry["problem"], entry["problem_id"], entry["name"])]
     if not named:
-        raise LookupError(f"no kernel here is for {problem!r}; there are: {', '.join(INDEX) or 'none'}")
+        raise LookupError(
+            f"no kernel here is for {problem!r}; there are: {', '.join(INDEX) or 'none'}."
+            " The collection's README says why a problem has no package"
+        )
     wanted = {"precision": precision, "device": device and torch.device(device).type, "mode": mode}
     fitting = [entry for entry in named if all(value in (None, entry[key]) for key, value in wanted.items())]
     if not fitting or len({entry["problem_id"] for entry in fitting}) > 1:

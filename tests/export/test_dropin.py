@@ -61,14 +61,15 @@ IMPORTED = {
     ),
 }
 STRANGER = """
-import importlib.util, pathlib, shutil, sys, torch, warnings
+import importlib.util, os, pathlib, shutil, sys, torch, warnings
 assert not shutil.which("c++") and not importlib.util.find_spec("kernelgrove")
 import grove_kernels
 from kernels import get_local_kernel
 
 installed = grove_kernels.load("1_linear_swish_clamp")
-local = get_local_kernel(pathlib.Path(sys.argv[1]) / installed.VERIFIED["name"], backend="cpu")
-assert installed.__file__.startswith(sys.prefix) and local.__file__.startswith(sys.argv[1])
+os.chdir(pathlib.Path(sys.argv[1]) / installed.VERIFIED["name"])
+local = get_local_kernel(pathlib.Path("."), backend="cpu")  # As its README says.
+assert installed.__file__.startswith(sys.prefix) and os.path.abspath(local.__file__).startswith(sys.argv[1])
 for kernel in (installed, local):
     model, reference = (make(*kernel.get_init_inputs()) for make in (kernel.ModelNew, kernel.Model))
     model.load_state_dict(reference.state_dict())
