@@ -1,6 +1,5 @@
 """`kernelgrove run`."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -87,14 +86,18 @@ def run(
 
 
 def _described(estimate: "Estimate", settings: "Settings") -> str:
+    from ..generate.models.budget import exceeded_limit
+
     work = f"{estimate.problems} problems, {estimate.searches} searches, about {estimate.candidates:,} candidates"
     if not estimate.requests:
         return f"{work}\n0 requests: with no --model, the built-in rules write them"
     cost = "give prices in --config for the cost" if estimate.cost is None else f"a cost of about {estimate.cost:,.2f}"
-    tokens = estimate.prompt_tokens + estimate.completion_tokens
-    over = tokens > (settings.max_tokens or math.inf) or (estimate.cost or 0) > (settings.max_cost or math.inf)
-    return (
-        f"{work}\nAbout {estimate.requests:,} requests, and at most {estimate.most_requests:,}\n"
-        f"About {estimate.prompt_tokens:,} prompt and {estimate.completion_tokens:,} completion tokens; {cost}\n"
-        "That is for the whole run, if no search stops early. A reasoning model writes several times as much."
-    ) + "\nThis is over the budget, so expect a pause; the same command with a larger one goes on." * over
+    lines = [
+        work,
+        f"About {estimate.requests:,} requests, and at most {estimate.most_requests:,}",
+        f"About {estimate.prompt_tokens:,} prompt and {estimate.completion_tokens:,} completion tokens; {cost}",
+        "That is for the whole run, if no search stops early. A reasoning model writes several times as much.",
+    ]
+    if exceeded_limit(settings, estimate.prompt_tokens + estimate.completion_tokens, estimate.cost or 0.0):
+        lines.append("This is over the budget, so expect a pause; the same command with a larger one goes on.")
+    return "\n".join(lines)

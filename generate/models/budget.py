@@ -67,12 +67,15 @@ class Budget:
         self._released.set()
 
     def _exceeded_by(self, claim: Claim) -> str | None:
-        max_tokens, max_cost = self._settings.max_tokens, self._settings.max_cost
-        if max_tokens and self._tokens + claim.tokens > max_tokens:
-            return f"--max-tokens {max_tokens}"
-        if max_cost and self._cost + claim.cost > max_cost:
-            return f"--max-cost {max_cost:g}"
-        return None
+        return exceeded_limit(self._settings, self._tokens + claim.tokens, self._cost + claim.cost)
+
+
+def exceeded_limit(settings: Settings, tokens: int, cost: float) -> str | None:
+    if settings.max_tokens and tokens > settings.max_tokens:
+        return f"--max-tokens {settings.max_tokens}"
+    if settings.max_cost and cost > settings.max_cost:
+        return f"--max-cost {settings.max_cost:g}"
+    return None
 
 
 class Pace:
