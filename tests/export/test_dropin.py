@@ -4,7 +4,6 @@ import copy
 import importlib.util
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 import pytest
 import torch
 from candidate_kit import candidate, problem
+from command_line import kernelgrove
 from kernelgrove.export import package_kernels
 from kernelgrove.generate import rules
 from kernelgrove.schemas import TRANSLATION_IDEA, Problem
@@ -69,7 +69,7 @@ from kernels import get_local_kernel
 installed = grove_kernels.load("1_linear_swish_clamp")
 os.chdir(pathlib.Path(sys.argv[1]) / installed.VERIFIED["name"])
 local = get_local_kernel(pathlib.Path("."), backend="cpu")  # As its README says.
-assert installed.__file__.startswith(sys.prefix) and os.path.abspath(local.__file__).startswith(sys.argv[1])
+assert installed.__file__.startswith(sys.prefix) and local.__file__.startswith(sys.argv[1])
 for kernel in (installed, local):
     model, reference = (make(*kernel.get_init_inputs()) for make in (kernel.ModelNew, kernel.Model))
     model.load_state_dict(reference.state_dict())
@@ -95,10 +95,7 @@ def collection(tmp_path_factory):
     written = rules.write(rules.plan(starter, "cpu", "train"), None, TRANSLATION_IDEA, 0, 0)
     rows.append({"name": STARTER.stem, "level": 2, "problem": starter.code, "kernel": written})
     (folder / "rows.json").write_text(json.dumps(rows))
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    command = [sys.executable, "-m", "kernelgrove", "import", "rows.json", "--out=run", "--device=cpu"]
-    command.append("--no-compile-baseline")
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    done = kernelgrove("import", folder / "rows.json", "--out", folder / "run", "--device=cpu", "--no-compile-baseline")
     assert done.returncode == 0, done.stderr
     assert (folder / "run/kernels/README.md").is_file() and (folder / "run/report.html").is_file()
     # Whether a kernel wins depends on the machine's load, so all are packaged.

@@ -1,14 +1,12 @@
 """What only a GPU shows of the packages: streams, devices and Triton."""
 
 import json
-import os
-import subprocess
-import sys
 import warnings
 
 import pytest
 import torch
 from candidate_kit import TRITON_RELU, candidate, problem
+from command_line import kernelgrove
 from kernelgrove.export import package_kernels
 from kernelgrove.verify import gpu_count
 from kernels import get_local_kernel
@@ -30,9 +28,7 @@ def packages(tmp_path_factory):
         for name, code in KERNELS.items()
     ]
     (folder / "rows.json").write_text(json.dumps(rows))
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    command = [sys.executable, "-m", "kernelgrove", "import", "rows.json", "--out=run", "--device=cuda", "--no-recheck"]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    done = kernelgrove("import", folder / "rows.json", "--out", folder / "run", "--device=cuda", "--no-recheck")
     assert done.returncode == 0, done.stderr
     summary = package_kernels([folder / "run"], folder / "best", everything=True)
     return {best.problem: folder / "best" / best.path for best in summary.kernels}

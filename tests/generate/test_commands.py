@@ -1,13 +1,13 @@
 """The commands as a user runs them: a private Ray cluster, real compilers and the real verifier."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import datasets
 import pytest
+from command_line import kernelgrove
 from kernelgrove.cli.main import app
 from kernelgrove.schemas import Candidate, InputError, Judged, Rechecked
 from model_server import prompt_of
@@ -17,14 +17,6 @@ from typer.testing import CliRunner
 CASES = Path(__file__).parents[1] / "verdicts"
 RELU = (CASES / "cpu/relu_plain.py").read_text()
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1", "localhost"}
-
-
-def kernelgrove(*arguments, **environment):
-    """With none of the shared test cluster's settings."""
-    own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | environment
-    own = {name: str(value) for name, value in own.items() if value is not None}
-    command = [sys.executable, "-m", "kernelgrove", *map(str, arguments)]
-    return subprocess.run(command, env=own, capture_output=True, text=True, timeout=600)
 
 
 def scripted_model(body):
