@@ -5,7 +5,7 @@ from importlib import metadata
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Frozen(BaseModel):

@@ -56,6 +56,8 @@ class Qualification(Frozen):
     init_inputs: str | None = None
     """The `repr` of the constructor's arguments."""
     outputs: tuple[TensorSpec, ...] = ()
+    updated_inputs: tuple[str, ...] = ()
+    """The inputs that the reference updates for its caller, such as a KV cache. A kernel must update them too."""
     weights: tuple[TensorSpec, ...] = ()
     operators: tuple[str, ...] = ()
     """The distinct ATen operators that the reference computes with, in order of first use."""

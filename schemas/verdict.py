@@ -32,6 +32,8 @@ class VerifySettings(Frozen):
     timeout_s: float = Field(default=30.0, gt=0)
     """For one call of the candidate."""
     build_timeout_s: float = Field(default=600.0, gt=0)
+    allow_unconfined: bool = False
+    """Run problems and candidates even where Linux cannot keep them from your files and the network."""
 
 
 class Hardware(Frozen):
@@ -77,6 +79,8 @@ class Ratio(Frozen):
 
 
 class Timing(Frozen):
+    """Measured on the kind of data on which the candidate gains least."""
+
     candidate_ms: float
     pairs: int
     eager: Ratio
@@ -86,6 +90,14 @@ class Timing(Frozen):
     """Against `torch.compile`; only when a winner is measured again."""
     below_floor: bool = False
     """Faster than the device can move the inputs, weights and outputs once."""
+    timed_on: str = "own"
+    """That kind of data. "own" is the problem's own draw, with its initial weights."""
+    by_data: dict[str, Ratio] = {}
+    """Over eager PyTorch, for "own" and each other kind of data that was timed in full. Empty before 0.2."""
+
+    @property
+    def on_own_draw(self) -> Ratio:
+        return self.by_data.get("own", self.eager)
 
 
 class Errors(Frozen):
@@ -119,7 +131,7 @@ class Verdict(Frozen):
     """What a model needs to repair the candidate."""
     precision: Precision | None = None
     speedup: float | None = None
-    """Over eager PyTorch."""
+    """Over eager PyTorch: the lowest on the problem's own draw and on ordinary data."""
     timing: Timing | None = None
     errors: Errors | None = None
     own_kernel_share: float | None = None
