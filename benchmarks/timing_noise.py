@@ -13,11 +13,11 @@ from pathlib import Path
 
 from kernelgrove.schemas import Problem, Timing, VerifySettings
 from kernelgrove.verify.build.extension import Entry
-from kernelgrove.verify.judge.bout import Bout
-from kernelgrove.verify.judge.contestant import Contestant
-from kernelgrove.verify.judge.race import Race
+from kernelgrove.verify.judge.candidate_process import CandidateProcess
+from kernelgrove.verify.judge.correctness import CorrectnessCheck
 from kernelgrove.verify.judge.referee import Referee
-from kernelgrove.verify.process.nursery import Nursery
+from kernelgrove.verify.judge.timing import Timer
+from kernelgrove.verify.process.fork_server import ForkServer
 from kernelgrove.verify.process.sandbox import FOR_FAIR_TIMING
 
 # Constructor, forward, input shape.
@@ -48,15 +48,15 @@ get_init_inputs = list
 """
 
 
-def race_itself(referee: Referee, problem: Problem, contestant: Contestant) -> Timing:
+def time_itself(referee: Referee, problem: Problem, candidate: CandidateProcess) -> Timing:
     """A verdict would be `no_kernel`, so this takes the steps that lead to the timing one by one."""
     trials = referee._load(problem, frozenset())
-    bout = Bout(trials, contestant, frugal=False)
-    bout.load(Entry(code=problem.code, compiled=[]), referee.hardware(), referee._compiler)
+    checks = CorrectnessCheck(trials, candidate, frugal=False)
+    checks.load(Entry(code=problem.code, compiled=[]), referee.hardware(), referee._compiler)
     trial = trials.timed()
     assert trial is not None
-    bout.check(trial, "traced")
-    return Race(bout, trial, referee._stopwatch, referee.hardware()).run(thorough=False)
+    checks.check(trial, "traced")
+    return Timer(checks, trial, referee._stopwatch, referee.hardware()).run(thorough=False)
 
 
 def main() -> None:
@@ -69,16 +69,16 @@ def main() -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | FOR_FAIR_TIMING)
     settings = VerifySettings(device=options.device)
     every: list[Timing] = []
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Nursery()) as nursery:
-        referee = Referee(settings, nursery, Path(folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(ForkServer()) as fork_server:
+        referee = Referee(settings, fork_server, Path(folder))
         print(referee.hardware().name)
         for name, (layer, forward, shape) in (SHORT_CASES if options.short else CASES).items():
             shape = shape if options.device == "cuda" or name == "matmul" else (shape[0] // 16, *shape[1:])
             problem, timings = Problem.from_code(TEMPLATE.format(layer, forward, shape)), []
             for _ in range(options.tries):
-                contestant = Contestant(nursery, settings)
-                with contextlib.closing(contestant.child):
-                    timings.append(race_itself(referee, problem, contestant))
+                candidate = CandidateProcess(fork_server, settings)
+                with contextlib.closing(candidate.child):
+                    timings.append(time_itself(referee, problem, candidate))
             print(f"{name:18} {statistics.median(one.candidate_ms for one in timings):8.3f} ms  {summary(timings)}")
             every += timings
     print(f"{'all':30} {summary(every)}")

@@ -12,7 +12,7 @@ from typing import Literal
 
 from ..schemas import Problem, VerifySettings
 from .build.extension import Entry
-from .process.nursery import Nursery
+from .process.fork_server import ForkServer
 from .process.sandbox import Sandbox
 from .process.supervisor import Context
 from .toolchain import cuda_tool
@@ -35,7 +35,7 @@ class ToolRun:
     """Starts at once, so that Python and torch load meanwhile, but leaves the GPU alone until `finish`."""
 
     def __init__(
-        self, nursery: Nursery, command: list[str], problem: Problem, entry: Entry, settings: VerifySettings
+        self, fork_server: ForkServer, command: list[str], problem: Problem, entry: Entry, settings: VerifySettings
     ) -> None:
         program = cuda_tool(command[0])
         self._child = None
@@ -52,7 +52,7 @@ class ToolRun:
             "candidate.py": entry.code.encode(),
             "job.pickle": pickle.dumps((libraries, settings.mode)),
         }
-        self._child = nursery.spawn("nvidia_tools:main", Sandbox(gpu=True, local_sockets=True))
+        self._child = fork_server.spawn("verify.nvidia_tools:main", Sandbox(gpu=True, local_sockets=True))
         with contextlib.suppress(OSError):
             self._child.channel.send(([program, *command[1:], sys.executable, "standalone.py"], files))
 

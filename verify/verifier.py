@@ -13,7 +13,7 @@ from . import nvidia_tools
 from .build.builder import Build, Builder
 from .build.extension import Entry
 from .process.channel import send_files
-from .process.nursery import Child
+from .process.fork_server import Child
 from .refusal import DeviceTaken
 from .toolchain import require_toolchain
 
@@ -24,7 +24,7 @@ class Verifier:
     def __init__(self, settings: VerifySettings | None = None) -> None:
         self.settings = settings or VerifySettings()
         self._builder = Builder()
-        self._nursery = self._builder._nursery
+        self._fork_server = self._builder._fork_server
         self._referee: Child | None = None
         self._hardware: Hardware | None = None
         self._qualified: dict[str, Qualification] = {}
@@ -146,7 +146,7 @@ class Verifier:
         return verdict.model_copy(update={"sanitizer": finding, "seconds": seconds})
 
     def _start(self, command: list[str], problem: Problem, entry: Entry) -> "closing[nvidia_tools.ToolRun]":
-        return closing(nvidia_tools.ToolRun(self._nursery, command, problem, entry, self.settings))
+        return closing(nvidia_tools.ToolRun(self._fork_server, command, problem, entry, self.settings))
 
     def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
         """A distribution that proves unfit is left out when the next referee tries."""
@@ -176,11 +176,11 @@ class Verifier:
         return result
 
     def _hire(self) -> Child:
-        referee = self._nursery.spawn("judge.referee:main", None)
+        referee = self._fork_server.spawn("verify.judge.referee:main", None)
         # Thread counts stay as the candidates have them, and the device as it was when this verifier was made.
         ours = ("OMP_", "MKL_", "CUDA_VISIBLE_DEVICES", "PATH", "NVIDIA_TF32", "TORCH_ALLOW_TF32")
         referee.channel.send((self.settings, {k: v for k, v in os.environ.items() if not k.startswith(ours)}))
-        with self._nursery.share() as shared:
+        with self._fork_server.share() as shared:
             send_files(referee.channel, [shared.fileno()])
         return referee
 

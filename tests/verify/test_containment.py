@@ -8,7 +8,7 @@ import psutil
 import pytest
 from candidate_kit import candidate, problem
 from kernelgrove.verify import Verifier, VerifySettings
-from kernelgrove.verify.process.nursery import Nursery
+from kernelgrove.verify.process.fork_server import ForkServer
 from kernelgrove.verify.process.sandbox import Limits, Sandbox
 
 PROBLEM = problem("return x.relu()")
@@ -82,12 +82,12 @@ def test_output_is_limited(verifier, device):
 
 
 def test_memory_is_limited(verifier):
-    nursery = Nursery()
-    child = nursery.spawn("build.discovery:discover", Sandbox(limits=Limits(memory_bytes=512 << 20)))
+    fork_server = ForkServer()
+    child = fork_server.spawn("verify.build.discovery:discover", Sandbox(limits=Limits(memory_bytes=512 << 20)))
     child.channel.send(("", "import time\nhog = b'x' * (600 << 20)\ntime.sleep(9)", verifier.hardware(), set()))
     assert "used more than 512 MiB" in str(child.ending())
     child.close()
-    nursery.close()
+    fork_server.close()
     assert not child.scratch.exists()
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 from ...schemas import Hardware, KernelgroveError, Problem, Verdict, VerifySettings
 from ..locks import cpu_turn
-from ..process.nursery import Nursery
+from ..process.fork_server import ForkServer
 from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 from ..replies import defines_model_new
@@ -43,8 +43,8 @@ class Builder:
     """Compiles candidates in sandboxes, with no GPU in sight. Thread-safe."""
 
     def __init__(self) -> None:
-        self._nursery = Nursery()
-        self._compiler = Compiler(self._nursery)
+        self._fork_server = ForkServer()
+        self._compiler = Compiler(self._fork_server)
 
     def build(
         self, problem: Problem, code: str, hardware: Hardware, settings: VerifySettings, stock: bool = False
@@ -67,7 +67,7 @@ class Builder:
         return Build(verdict, compiled, time.monotonic() - started)
 
     def close(self) -> None:
-        self._nursery.close()
+        self._fork_server.close()
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +114,7 @@ class Builder:
         extensions: list[Extension] = []
         with (
             cpu_turn(alone=False),
-            contextlib.closing(self._nursery.spawn("build.discovery:discover", Sandbox())) as child,
+            contextlib.closing(self._fork_server.spawn("verify.build.discovery:discover", Sandbox())) as child,
             contextlib.suppress(EOFError, OSError, ValueError, KeyError, TypeError),
         ):
             deadline = time.monotonic() + timeout_s

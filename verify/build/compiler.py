@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...schemas import Hardware, Status, content_id
 from ..locks import cpu_turn, locked
-from ..process.nursery import Child, Nursery
+from ..process.fork_server import Child, ForkServer
 from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
@@ -21,8 +21,8 @@ _LOG_BYTES = 8 << 20
 
 
 class Compiler:
-    def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
+    def __init__(self, fork_server: ForkServer) -> None:
+        self._fork_server = fork_server
         self._cache = cache_folder()
 
     def compile(self, extension: Extension, hardware: Hardware, timeout_s: float, stock: bool) -> Compiled:
@@ -47,7 +47,7 @@ class Compiler:
             raise Refusal("harness_error", "Python.h is missing: install Python's development headers (python3-dev)")
         header = None if stock else self._precompiled_header(extension, hardware, timeout_s)
         sandbox = Sandbox(readable=(header,) if header else ())
-        with contextlib.closing(self._nursery.spawn("build.jobs:compile_extension", sandbox)) as child:
+        with contextlib.closing(self._fork_server.spawn("verify.build.jobs:compile_extension", sandbox)) as child:
             library = _ask(child, (extension, hardware, not stock, header), timeout_s)
             log = child.output(_LOG_BYTES)
         if library:
@@ -67,7 +67,9 @@ class Compiler:
         header.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError, Refusal), locked(folder / "lock"):
             if not header.exists():
-                with contextlib.closing(self._nursery.spawn("build.jobs:precompile_header", Sandbox())) as child:
+                with contextlib.closing(
+                    self._fork_server.spawn("verify.build.jobs:precompile_header", Sandbox())
+                ) as child:
                     _ask(child, (flags, with_cuda, hardware), timeout_s)
                     shutil.move(child.scratch / header.name, header.with_suffix(".part"))
                 # A second #include of it looks for the plain header beside the precompiled one.

@@ -12,7 +12,7 @@ Manner = Literal["watched", "traced", "sabotaged", "timed", "rehearsed", "profil
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadCandidate:
     """The arena's file descriptor follows it."""
 
     code: str
@@ -38,7 +38,7 @@ class Instantiate:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallForward:
     instance: str
     inputs: dict[str, Slot]
     manner: Manner

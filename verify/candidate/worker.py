@@ -21,7 +21,7 @@ from ..process.channel import receive_files
 from ..process.supervisor import Context
 from .guard import Guard
 from .own_code import CpuCode, CudaCode, short_name
-from .protocol import Answer, Call, Deliver, Instantiate, Load, Trace
+from .protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate, Trace
 from .provenance import Provenance
 from .weights import match_weights
 
@@ -62,14 +62,14 @@ class _Worker:
     def tell(self, answer: Answer) -> None:
         self._channel.send_bytes(answer.model_dump_json(exclude_defaults=True).encode())
 
-    def handle(self, request: Load | Instantiate | Call | Deliver | None) -> Answer:
+    def handle(self, request: LoadCandidate | Instantiate | CallForward | Deliver | None) -> Answer:
         try:
             match request:
-                case Load():
+                case LoadCandidate():
                     answer = self._load(request)
                 case Instantiate():
                     answer = self._instantiate(request)
-                case Call():
+                case CallForward():
                     return self._call(request)
                 case Deliver():
                     answer = self._deliver(request)
@@ -83,7 +83,7 @@ class _Worker:
         except BaseException as error:
             return _explain(error)
 
-    def _load(self, job: Load) -> Answer:
+    def _load(self, job: LoadCandidate) -> Answer:
         self._job = job
         self._arena = Arena(self._device, job.arena_size, receive_files(self._channel)[0])
         self._exits = self._arena.tensors(job.outputs)
@@ -130,7 +130,7 @@ class _Worker:
         renamed = {name: place for name, place in self._places.items() if name != place}
         return Answer(unmatched=tuple(sorted(request.parameters - self._places.keys())), renamed=renamed)
 
-    def _call(self, request: Call) -> Answer:
+    def _call(self, request: CallForward) -> Answer:
         self._model = model = self._models[request.instance]
         if request.inputs != self._input_slots:
             self._input_slots, self._inputs = request.inputs, self._arena.tensors(request.inputs)

@@ -30,16 +30,16 @@ from ..device.arena import synchronize
 from ..device.stopwatch import make_stopwatch
 from ..locks import cpu_turn
 from ..process.channel import receive_files
-from ..process.nursery import Child, Nursery
+from ..process.fork_server import Child, ForkServer
 from ..process.supervisor import Context
 from ..refusal import Refusal
 from ..toolchain import compiler_version
-from .bout import Bout
-from .contestant import CandidateOutOfMemory, Contestant
+from .candidate_process import CandidateOutOfMemory, CandidateProcess
+from .correctness import CorrectnessCheck
 from .hardware import measure_hardware, release_memory, require_device, require_free_device
 from .qualify import check_verifiable, describe
-from .race import Race
 from .reference import Reference
+from .timing import Timer
 from .trials import TrialSet, UnfitDistribution
 
 _KERNELS_SHOWN = 16
@@ -51,7 +51,7 @@ _SEEDS_TRIED = 3
 def main(context: Context) -> None:
     """Answers (method, arguments) with ("ok", result), or with how it failed, and then ends."""
     settings, environment = context.channel.recv()
-    nursery = Nursery(Connection(receive_files(context.channel)[0]))
+    fork_server = ForkServer(Connection(receive_files(context.channel)[0]))
     os.environ.update(environment)  # A problem is the user's own code, and may need their Hub token.
     referee = None
     while True:
@@ -60,7 +60,7 @@ def main(context: Context) -> None:
         except EOFError:
             return
         try:
-            referee = referee or Referee(settings, nursery, context.scratch)
+            referee = referee or Referee(settings, fork_server, context.scratch)
             context.channel.send(("ok", getattr(referee, method)(*arguments)))
         except UnfitDistribution as unfit:
             return context.channel.send(("ban", str(unfit)))
@@ -74,17 +74,17 @@ def main(context: Context) -> None:
 
 
 class Referee:
-    def __init__(self, settings: VerifySettings, nursery: Nursery, folder: Path) -> None:
+    def __init__(self, settings: VerifySettings, fork_server: ForkServer, folder: Path) -> None:
         require_device(settings.device)
         torch.set_grad_enabled(False)
-        self._settings, self._nursery, self._folder = settings, nursery, folder
-        self._compiler = Compiler(nursery)
+        self._settings, self._fork_server, self._folder = settings, fork_server, folder
+        self._compiler = Compiler(fork_server)
         self._stopwatch = make_stopwatch(settings.device)
         with self._quiet():
             self._hardware = measure_hardware(settings.device, self._stopwatch)
         self._warm: TrialSet | None = None
         self._calibrated: dict[str, TrialSet] = {}
-        self._spare: Contestant | None = None
+        self._spare: CandidateProcess | None = None
         self._dying: list[Child] = []
 
     def hardware(self) -> Hardware:
@@ -129,14 +129,16 @@ class Referee:
         containment: tuple[str, ...] = ()
         for short_of_memory in (False, True):
             with _stage(seconds, "start"):
-                contestant = self._next_contestant()
+                candidate = self._next_candidate()
             try:
                 with _stage(seconds, "reference"):
                     trials = self._load(problem, banned)
                     if short_of_memory:
                         trials.forget_tensors()
                 frugal = short_of_memory or trials.reference.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
-                verdict = self._judge(Bout(trials, contestant, frugal), entry, thorough, compile_baseline, seconds)
+                verdict = self._judge(
+                    CorrectnessCheck(trials, candidate, frugal), entry, thorough, compile_baseline, seconds
+                )
                 break
             except CandidateOutOfMemory as refusal:
                 verdict = refusal.verdict()
@@ -148,10 +150,10 @@ class Referee:
                     verdict = Verdict(status="harness_error", detail=f"on new seeds, {refusal.detail}")
                 break
             finally:
-                contestant.child.kill()
-                self._dying.append(contestant.child)
-                containment = contestant.containment or ()
-                seconds["build"] += contestant.build_seconds
+                candidate.child.kill()
+                self._dying.append(candidate.child)
+                containment = candidate.containment or ()
+                seconds["build"] += candidate.build_seconds
             self._bury()
             gc.collect()
             release_memory()
@@ -175,47 +177,47 @@ class Referee:
             ctypes.CDLL(None).malloc_trim(0)
 
     def _judge(
-        self, bout: Bout, entry: Entry, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
+        self, checks: CorrectnessCheck, entry: Entry, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
     ) -> Verdict:
         with _stage(seconds, "start"):
-            bout.contestant.wait_until_ready()
-            self._spare = self._spare or Contestant(self._nursery, self._settings)
-            if bout.frugal:
+            checks.candidate.wait_until_ready()
+            self._spare = self._spare or CandidateProcess(self._fork_server, self._settings)
+            if checks.frugal:
                 self._bury()
         with _stage(seconds, "load"):
-            bout.load(entry, self._hardware, self._compiler)
+            checks.load(entry, self._hardware, self._compiler)
         with _stage(seconds, "check"):
-            bout.check_all()
-            timed = bout.trials.timed()
+            checks.check_all()
+            timed = checks.trials.timed()
         assert timed is not None
-        race = Race(bout, timed, self._stopwatch, self._hardware)
+        timer = Timer(checks, timed, self._stopwatch, self._hardware)
         if compile_baseline:
             with _stage(seconds, "torch_compile"):
-                race.add_compiled_baseline()
+                timer.add_compiled_baseline()
         with _stage(seconds, "start"):
             # Neither the last process, going, nor the next, coming, may disturb the timing.
             self._bury()
             with contextlib.suppress(Refusal):
                 self._spare.wait_until_ready()
         with self._quiet(), _stage(seconds, "time"):
-            timing = race.run(thorough)
+            timing = timer.run(thorough)
         with _stage(seconds, "profile"):
-            kernels = bout.profile(timed)
+            kernels = checks.profile(timed)
         with _stage(seconds, "check"):
-            if late := bout.trials.late():
-                bout.check(late, "timed")
-            bout.require_dependence()
+            if late := checks.trials.late():
+                checks.check(late, "timed")
+            checks.require_dependence()
         total_ms = sum(kernel.ms for kernel in kernels)
         return Verdict(
             status="verified",
-            precision=bout.precision,
+            precision=checks.precision,
             speedup=timing.eager.median,
             timing=timing,
-            errors=bout.errors(),
+            errors=checks.errors(),
             own_kernel_share=sum(kernel.ms for kernel in kernels if kernel.own) / total_ms if total_ms else None,
             kernels=kernels[:_KERNELS_SHOWN],
-            compiler_notes=tuple(note for one in bout.contestant.compiled for note in one.notes)[:_NOTES_SHOWN],
-            stale_buffers=tuple(sorted(bout.stale_buffers)),
+            compiler_notes=tuple(note for one in checks.candidate.compiled for note in one.notes)[:_NOTES_SHOWN],
+            stale_buffers=tuple(sorted(checks.stale_buffers)),
         )
 
     def _load(self, problem: Problem, banned: frozenset[str]) -> TrialSet:
@@ -242,9 +244,9 @@ class Referee:
         self._calibrated[problem.id] = trials
         return trials
 
-    def _next_contestant(self) -> Contestant:
-        contestant, self._spare = self._spare or Contestant(self._nursery, self._settings), None
-        return contestant
+    def _next_candidate(self) -> CandidateProcess:
+        candidate, self._spare = self._spare or CandidateProcess(self._fork_server, self._settings), None
+        return candidate
 
     def _bury(self) -> None:
         while self._dying:

@@ -23,9 +23,9 @@ _WATCH_EVERY_S = 0.4
 
 
 @dataclass(frozen=True)
-class Job:
+class ChildJob:
     entry: str
-    """"module:function", relative to the verify package. It is called with a `Context`."""
+    """"module:function", relative to the kernelgrove package. It is called with a `Context`."""
     scratch: Path
     sandbox: Sandbox | None
 
@@ -50,7 +50,7 @@ class Ending:
         return f"exited with status {self.returncode}"
 
 
-def supervise(job: Job, channel: Connection, lifeline: Connection, output: int, use_namespaces: bool) -> None:
+def supervise(job: ChildJob, channel: Connection, lifeline: Connection, output: int, use_namespaces: bool) -> None:
     """Returns when the owner has closed the lifeline, or has died."""
     os.setsid()
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
@@ -76,10 +76,10 @@ def supervise(job: Job, channel: Connection, lifeline: Connection, output: int, 
 
 def entry_point(entry: str) -> Callable[[Context], None]:
     module, _, function = entry.partition(":")
-    return getattr(import_module(f"..{module}", __package__), function)
+    return getattr(import_module(f"...{module}", __package__), function)
 
 
-def _run(job: Job, channel: Connection, output: int, in_namespaces: bool) -> NoReturn:
+def _run(job: ChildJob, channel: Connection, output: int, in_namespaces: bool) -> NoReturn:
     status = 1
     try:
         os.setsid()
@@ -99,7 +99,7 @@ def _run(job: Job, channel: Connection, output: int, in_namespaces: bool) -> NoR
         os._exit(status)
 
 
-def _watch(pid: int, job: Job, lifeline: Connection, output: int) -> Ending | None:
+def _watch(pid: int, job: ChildJob, lifeline: Connection, output: int) -> Ending | None:
     events = select.poll()
     events.register(lifeline, select.POLLIN)
     with contextlib.suppress(OSError, AttributeError):  # Without it, an exit is noticed at the next look.

@@ -11,7 +11,7 @@ from unittest import mock
 
 from .channel import receive_files
 from .sandbox import namespaces_work
-from .supervisor import Job, entry_point, supervise
+from .supervisor import ChildJob, entry_point, supervise
 
 
 def main() -> None:
@@ -46,16 +46,16 @@ def _warm_up() -> None:
         import torch.utils.cpp_extension
     logging.disable(logging.NOTSET)
     for entry in (
-        "candidate.worker:main",
-        "judge.referee:main",
-        "build.discovery:discover",
-        "build.jobs:compile_extension",
+        "verify.candidate.worker:main",
+        "verify.judge.referee:main",
+        "verify.build.discovery:discover",
+        "verify.build.jobs:compile_extension",
     ):
         entry_point(entry)
     gc.freeze()
 
 
-def _become_supervisor(job: Job, files: list[int], owners: list[Connection], use_namespaces: bool) -> None:
+def _become_supervisor(job: ChildJob, files: list[int], owners: list[Connection], use_namespaces: bool) -> None:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for owner in owners:

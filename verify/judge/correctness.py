@@ -5,13 +5,13 @@ import math
 from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.compiler import Compiler
 from ..build.extension import Entry
-from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load, Manner, Trace
+from ..candidate.protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate, Manner, Trace
 from ..device.models import state_of
 from ..device.tensors import Tensors
 from ..refusal import Refusal
 from .bounds import MEANINGLESS, ORDER
+from .candidate_process import CandidateOutOfMemory, CandidateProcess
 from .compare import Distance, describe_mismatch, share_off
-from .contestant import CandidateOutOfMemory, Contestant
 from .hardware import release_memory
 from .reference import Weights
 from .trials import Trial, TrialSet, checksums
@@ -20,10 +20,10 @@ _OWN_ELEMENTS = 0.01
 _NOT_ITS_OWN = "PyTorch's operators, cuBLAS and cuDNN may be mixed in, but a kernel in the file must do real work"
 
 
-class Bout:
-    def __init__(self, trials: TrialSet, contestant: Contestant, frugal: bool) -> None:
-        """A frugal bout gives device memory back after each step, because both sides cannot hold theirs at once."""
-        self.trials, self.reference, self.contestant = trials, trials.reference, contestant
+class CorrectnessCheck:
+    def __init__(self, trials: TrialSet, candidate: CandidateProcess, frugal: bool) -> None:
+        """A frugal check gives device memory back after each step, because both sides cannot hold theirs at once."""
+        self.trials, self.reference, self.candidate = trials, trials.reference, candidate
         self.frugal = frugal
         self.head_start_ms = 0.0
         self.precision: Precision = "fp32"
@@ -39,7 +39,7 @@ class Bout:
 
     def load(self, entry: Entry, hardware: Hardware, compiler: Compiler) -> None:
         reference, settings = self.reference, self.reference.settings
-        job = Load(
+        job = LoadCandidate(
             code=entry.code,
             compiled=entry.compiled,
             hardware=hardware,
@@ -51,7 +51,7 @@ class Bout:
             init_seed=reference.init_seed,
             born_on=reference.born_on,
         )
-        self.contestant.load(
+        self.candidate.load(
             job,
             reference.arena.file,
             lambda wanted: compiler.compile(wanted, hardware, settings.build_timeout_s, entry.stock),
@@ -60,7 +60,7 @@ class Bout:
         for weights, model in reference.models.items():
             reference.arena.put(reference.weight_slots, state_of(model))
             request = Instantiate(weights, reference.weight_slots, reference.parameters)
-            answer = self.contestant.ask(request)
+            answer = self.candidate.ask(request)
             self._unmatched, self._renamed = answer.unmatched, answer.renamed
 
     def check_all(self) -> None:
@@ -103,10 +103,10 @@ class Bout:
         if manner in ("traced", "sabotaged"):
             # A kernel gets no credit for values that were there before, as an earlier candidate's may be.
             self.reference.arena.clear(self.reference.output_slots)
-        return self.contestant.ask(Call(weights, self.reference.input_slots, manner, self.head_start_ms))
+        return self.candidate.ask(CallForward(weights, self.reference.input_slots, manner, self.head_start_ms))
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
-        return self.contestant.ask(Deliver(buffers, release))
+        return self.candidate.ask(Deliver(buffers, release))
 
     def outputs(self) -> Tensors:
         return self.reference.arena.tensors(self.reference.output_slots)

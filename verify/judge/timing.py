@@ -16,7 +16,7 @@ from ..device.stopwatch import Stopwatch, launch_ms
 from ..device.tensors import Tensors
 from ..refusal import Refusal
 from .bounds import ORDER
-from .bout import Bout
+from .correctness import CorrectnessCheck
 from .reference import Arithmetic, secret_seed
 from .statistics import log_ratios, median_interval, ratio
 from .trials import Trial, checksums
@@ -37,14 +37,14 @@ class _Baseline:
     ms: list[float] = field(default_factory=list)
 
 
-class Race:
-    def __init__(self, bout: Bout, trial: Trial, stopwatch: Stopwatch, hardware: Hardware) -> None:
-        self._bout, self._trial, self._stopwatch, self._hardware = bout, trial, stopwatch, hardware
-        self._reference = reference = bout.reference
+class Timer:
+    def __init__(self, checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch, hardware: Hardware) -> None:
+        self._checks, self._trial, self._stopwatch, self._hardware = checks, trial, stopwatch, hardware
+        self._reference = reference = checks.reference
         self._baselines = {"eager": _Baseline("eager")}
         convolves = reference.survey.uses("convolution", "rnn")
         if reference.device == "cuda" and reference.survey.has_products and not reference.half:
-            if bout.precision != "fp32":
+            if checks.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("tf32")
             elif convolves and reference.settings.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("strict")
@@ -71,7 +71,7 @@ class Race:
 
     def run(self, thorough: bool) -> Timing:
         self._pair(counted=False)
-        self._bout.head_start_ms = _HEAD_START_MS
+        self._checks.head_start_ms = _HEAD_START_MS
         started = time.monotonic()
         while not self._enough(time.monotonic() - started, thorough):
             self._pair(counted=True)
@@ -80,7 +80,7 @@ class Race:
             if statistics.median(self._waits_ms) > _BUSY_DEVICE_MS and self._hidden_ms() < max(self._waits_ms):
                 raise Refusal("harness_error", "another process is using the device, so the clocks cannot be compared")
             raise Refusal("tampered", detail)
-        ours_bound = _raise_to_launch(self._ms, lambda: self._bout.call(self._trial.weights, "rehearsed").ms)
+        ours_bound = _raise_to_launch(self._ms, lambda: self._checks.call(self._trial.weights, "rehearsed").ms)
         ratios: dict[str, Ratio] = {}
         for name, baseline in self._baselines.items():
             theirs_bound = _raise_to_launch(baseline.ms, functools.partial(self._launch_ms, baseline))
@@ -116,31 +116,31 @@ class Race:
         )
 
     def _pair(self, counted: bool) -> None:
-        bout, reference, trial = self._bout, self._reference, self._trial
+        checks, reference, trial = self._checks, self._reference, self._trial
         seed = secret_seed()
-        inputs = bout.trials.put(reference.draw(trial.distribution, seed))
+        inputs = checks.trials.put(reference.draw(trial.distribution, seed))
         before = checksums(inputs)
         candidate_first = len(self._ms) % 2 == 1 and not reference.mutates_inputs
         if candidate_first:
             self._time_candidate(counted)
-            bout.require_unchanged(before)
+            checks.require_unchanged(before)
         for baseline in reversed(self._baselines.values()):
             expected = None  # Frees the last baseline's output; eager's, which comes last, stays.
             expected = self._time_baseline(baseline, inputs, counted)
         if not candidate_first:
             self._time_candidate(counted)
-            bout.require_unchanged(before)
+            checks.require_unchanged(before)
         assert expected is not None
-        found = trial.distances(bout.outputs(), expected)
+        found = trial.distances(checks.outputs(), expected)
         del expected
-        grade = bout.trials.grade(
-            trial, found, bout.precision, {name: 2 * one.eager for name, one in trial.evidence.items()}
+        grade = checks.trials.grade(
+            trial, found, checks.precision, {name: 2 * one.eager for name, one in trial.evidence.items()}
         )
-        if grade is None or ORDER.index(grade) > ORDER.index(bout.precision):
+        if grade is None or ORDER.index(grade) > ORDER.index(checks.precision):
             # Eager PyTorch and borrowed bounds are only a sieve: float64 decides, on these very inputs.
-            exact = bout.trials.calibrate(trial.distribution, trial.weights, seed)
+            exact = checks.trials.calibrate(trial.distribution, trial.weights, seed)
             if exact is not None:
-                bout.judge_outputs(exact, bout.trials.stage(exact), "timed")
+                checks.judge_outputs(exact, checks.trials.stage(exact), "timed")
 
     @contextlib.contextmanager
     def _forward_of(self, baseline: _Baseline) -> Iterator[Callable[..., Any]]:
@@ -151,7 +151,7 @@ class Race:
         with self._forward_of(baseline) as forward:
             arguments = self._reference.arguments_from(inputs)
             started = time.perf_counter()
-            output, ms = self._stopwatch(lambda: forward(*arguments), self._bout.head_start_ms)
+            output, ms = self._stopwatch(lambda: forward(*arguments), self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
         if counted:
             baseline.ms.append(max(ms, 1e-6))
@@ -164,18 +164,18 @@ class Race:
             return launch_ms(lambda: forward(*arguments), reference.device)
 
     def _time_candidate(self, counted: bool) -> None:
-        contestant = self._bout.contestant
-        ms = self._bout.call(self._trial.weights, "timed").ms
+        candidate = self._checks.candidate
+        ms = self._checks.call(self._trial.weights, "timed").ms
         if ms <= 0:
             raise Refusal("tampered", f"its clock reported {ms} ms")
-        lap_ms, around_ms = contestant.lap_ms, contestant.last_ms - contestant.lap_ms
-        self._bout.deliver()
+        lap_ms, around_ms = candidate.lap_ms, candidate.last_ms - candidate.lap_ms
+        self._checks.deliver()
         if counted:
             # Work could also hide around the lap, where there is only a copy, though maybe an awkwardly strided one.
             outputs = self._reference.output_slots.values()
             copy_ms = 10 + sum(0.2 + 100 * slot.size / self._hardware.bandwidth_gb_s / 1e6 for slot in outputs)
-            self._unaccounted_ms.append(lap_ms - ms - 2 * contestant.round_trip_ms)
-            self._around_ms.append(around_ms + contestant.last_ms - copy_ms)
+            self._unaccounted_ms.append(lap_ms - ms - 2 * candidate.round_trip_ms)
+            self._around_ms.append(around_ms + candidate.last_ms - copy_ms)
             self._ms.append(ms)
 
     def _floor_ms(self) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ...schemas import VerifySettings
 from ..build.extension import Compiled, Extension
-from ..candidate.protocol import Answer, Call, Deliver, Instantiate, Load
+from ..candidate.protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate
 from ..process.channel import send_files
-from ..process.nursery import Nursery
+from ..process.fork_server import ForkServer
 from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 
@@ -20,11 +20,11 @@ class CandidateOutOfMemory(Refusal):
     """Its own fault only if it happens again when the referee holds as little as it can."""
 
 
-class Contestant:
-    def __init__(self, nursery: Nursery, settings: VerifySettings) -> None:
+class CandidateProcess:
+    def __init__(self, fork_server: ForkServer, settings: VerifySettings) -> None:
         """Starts the process, which gets ready on its own."""
         self._settings = settings
-        self.child = nursery.spawn("candidate.worker:main", Sandbox(gpu=settings.device == "cuda"))
+        self.child = fork_server.spawn("verify.candidate.worker:main", Sandbox(gpu=settings.device == "cuda"))
         self.child.channel.send(settings.device)
         self.containment: tuple[str, ...] | None = None
         self.round_trip_ms = 0.0
@@ -45,14 +45,16 @@ class Contestant:
         except Refusal as refusal:
             raise Refusal("harness_error", f"before any candidate was loaded, {refusal.detail}") from None
 
-    def load(self, job: Load, arena_file: int, build: Callable[[Extension], Compiled]) -> None:
+    def load(self, job: LoadCandidate, arena_file: int, build: Callable[[Extension], Compiled]) -> None:
         self.wait_until_ready()
         self._build, self.compiled = build, list(job.compiled)
         self.ask(job, arena_file)
 
-    def ask(self, request: Load | Instantiate | Call | Deliver | None, file: int | None = None) -> Answer:
+    def ask(
+        self, request: LoadCandidate | Instantiate | CallForward | Deliver | None, file: int | None = None
+    ) -> Answer:
         # Importing and constructing are not calls, and may be slower than a short timeout for calls allows.
-        timeout_s = self._settings.timeout_s if isinstance(request, Call) else max(self._settings.timeout_s, 30)
+        timeout_s = self._settings.timeout_s if isinstance(request, CallForward) else max(self._settings.timeout_s, 30)
         started = time.perf_counter()
         self.lap_ms, self._lap_started = 0.0, None
         self.child.thaw()

@@ -16,7 +16,7 @@ import psutil
 from ...schemas import KernelgroveError
 from .channel import connection_pair, send_files
 from .sandbox import Sandbox, clean_environment
-from .supervisor import Ending, Job
+from .supervisor import ChildJob, Ending
 
 _START_S = 300
 _COMPILERS = {"ninja", "nvcc", "cicc", "ptxas", "cudafe++", "cc1", "cc1plus", "ld", "clang", "clang++"}
@@ -76,7 +76,7 @@ class Child:
             os.killpg(self.pid, number)
 
 
-class Nursery:
+class ForkServer:
     """Forks children from a zygote, which starts on first use and again if it has died. Thread-safe."""
 
     def __init__(self, control: Connection | None = None) -> None:
@@ -92,7 +92,7 @@ class Nursery:
         try:
             with their_channel, their_lifeline:
                 files = [their_channel.fileno(), their_lifeline.fileno(), child._output.fileno()]
-                self._request(Job(entry, child.scratch, sandbox), files)
+                self._request(ChildJob(entry, child.scratch, sandbox), files)
             if not lifeline.poll(_START_S):
                 raise EOFError
             child.pid = lifeline.recv()
@@ -104,7 +104,7 @@ class Nursery:
         return child
 
     def share(self) -> Connection:
-        """A connection with which another process can make a `Nursery` on the same zygote."""
+        """A connection with which another process can make a `ForkServer` on the same zygote."""
         theirs, zygotes = connection_pair()
         with zygotes:
             self._request(None, [zygotes.fileno()])
@@ -114,7 +114,7 @@ class Nursery:
         with self._lock:
             self._stop()
 
-    def _request(self, job: Job | None, files: list[int]) -> None:
+    def _request(self, job: ChildJob | None, files: list[int]) -> None:
         with self._lock:
             # The zygote never writes, so anything to read is the end of it.
             if self._control is None or self._control.poll():
