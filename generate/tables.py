@@ -1,18 +1,24 @@
-"""Read the files that people bring: text as any editor saved it, and tables as JSON Lines, JSON or parquet."""
+"""Read the files that people bring: text as any editor saved it, and tables as JSON Lines, JSON, CSV or parquet."""
 
-import codecs
+import contextlib
+import csv
 import io
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+import charset_normalizer
+
 from ..schemas import InputError
 
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_WHOLE_BYTES = 256 * 2**20
-"""Of a file that must be held at once. JSON Lines and parquet are streamed, so they have no limit."""
+"""Of a file that must be held at once. JSON Lines, CSV and parquet are streamed, so they have no limit."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # UTF-16 has its byte-order mark; guessing it would misread some UTF-8.
+_SAMPLE_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,11 @@ def read_text(path: Path | str) -> str:
     path = Path(path)
     with _open_text(path) as file:
         if path.stat().st_size > MAX_WHOLE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_WHOLE_BYTES >> 20} MiB; only JSON Lines and parquet may be")
+            raise InputError(f"{path} is larger than {MAX_WHOLE_BYTES >> 20} MiB; JSON Lines, CSV and parquet may be")
         text = file.read()
     if "\0" in text:
-        raise InputError(f"{path} is not a text file")
-    return _mend_legacy_bytes(text)
+        raise InputError(f"{path} is not a text file; save it as UTF-8")
+    return text
 
 
 def read_rows(path: Path | str) -> Iterator[Row]:
@@ -41,29 +47,32 @@ def read_rows(path: Path | str) -> Iterator[Row]:
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return _parquet_rows(path)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return _csv_rows(path)
     return _json_rows(path) if path.suffix.lower() == ".json" or _is_one_document(path) else _line_rows(path)
 
 
-def _open_text(path: Path) -> TextIO:
+@contextlib.contextmanager
+def _open_text(path: Path) -> Iterator[TextIO]:
     try:
-        file = path.open("rb")
-        start = file.peek(4)[:4]
+        with path.open("rb") as file:
+            sample = file.read(_SAMPLE_BYTES)
+            if len(sample) < _SAMPLE_BYTES:  # All of it, so a pipe need not be read twice.
+                yield io.TextIOWrapper(io.BytesIO(sample), _encoding(sample))
+            else:
+                file.seek(0)
+                yield io.TextIOWrapper(file, _encoding(sample[: sample.rfind(b"\n") & ~1]))  # whole characters
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return io.TextIOWrapper(file, "utf-16", "replace")
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes == b"\0\0":
-            return io.TextIOWrapper(file, encoding, "replace")
-    return io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not a text file in one encoding; save it as UTF-8") from None
 
 
-def _mend_legacy_bytes(text: str) -> str:
-    try:
-        text.encode("utf-8")
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-    return text
+def _encoding(sample: bytes) -> str:
+    # Code is not prose, so no reading is refused for looking odd.
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    best = found.best()
+    return "utf-8-sig" if best is None or best.encoding == "utf_8" else best.encoding
 
 
 def _is_one_document(path: Path) -> bool:
@@ -80,7 +89,7 @@ def _line_rows(path: Path) -> Iterator[Row]:
                 continue
             place = f"{path}, line {number}"
             try:
-                yield _row(place, json.loads(_mend_legacy_bytes(line).lstrip("\ufeff")))
+                yield _row(place, json.loads(line.lstrip("\ufeff")))
             except (ValueError, RecursionError) as error:
                 yield Row(place, error=f"it is not JSON ({getattr(error, 'msg', error)})")
 
@@ -106,6 +115,25 @@ def _skip_space(text: str, position: int) -> int:
     while position < len(text) and text[position].isspace():
         position += 1
     return position
+
+
+def _csv_rows(path: Path) -> Iterator[Row]:
+    """The first row names the columns. Rows are numbered as a spreadsheet shows them."""
+    csv.field_size_limit(MAX_WHOLE_BYTES)
+    with _open_text(path) as file:
+        first = next((line for line in file if line.strip()), "")
+        # Only the header can tell the delimiter: the code below it is full of all three.
+        table = csv.reader(itertools.chain([first], file), delimiter=max(",;\t", key=first.count), strict=True)
+        number = 0
+        try:
+            columns = [name.strip() for name in next(table, [])]
+            for number, cells in enumerate(table, 2):
+                if any(cells[len(columns) :]):
+                    yield Row(f"{path}, row {number}", error="it has more cells than the header; quote the code")
+                elif fields := {name: cell for name, cell in zip(columns, cells, strict=False) if cell.strip()}:
+                    yield Row(f"{path}, row {number}", dict.fromkeys(filter(None, columns)) | fields)
+        except csv.Error as error:
+            raise InputError(f"{path} is not CSV after row {max(number, 1)}: {error}") from None
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pyarrow
@@ -53,3 +54,9 @@ def test_the_limits(tmp_path, monkeypatch):
         sparse.truncate(2**31 + 1)
     with pytest.raises(InputError, match="larger than 2 GiB"):
         read(path)
+
+
+def test_kernels_come_from_csv(tmp_path):
+    with (tmp_path / "kernels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["name", *ROW], ["one", *ROW.values()]])
+    assert read(tmp_path) == ([("one", KERNEL)], [])

@@ -81,7 +81,7 @@ def test_broken_problems_are_named_and_the_rest_are_kept(tmp_path):
     assert all(part in warning for part, warning in zip(expected, warnings, strict=True))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_an_editors_encoding_does_not_change_the_id(encoding, tmp_path):
     (tmp_path / "saved.py").write_bytes(code(5).replace("\n", "\r\n").encode(encoding))
     assert load_problems([str(tmp_path / "saved.py")])[0].code == code(5)
