@@ -10,7 +10,7 @@ from unittest import mock
 from ...schemas import InputError
 from ..tables import TABLE_SUFFIXES, Row, read_rows, read_text
 
-STARTERS = Path(__file__).parent.parent / "starters"
+STARTERS = Path(__file__).parent / "starters"
 CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code")
 NUMBER_COLUMNS = ("problem_id", "number", "task_id")
 Warn = Callable[[str], None]
