@@ -69,10 +69,10 @@ def _open_text(path: Path) -> Iterator[TextIO]:
 
 
 def _encoding(sample: bytes) -> str:
-    # Code is not prose, so no reading is refused for looking odd.
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    best = found.best()
-    return "utf-8-sig" if best is None or best.encoding == "utf_8" else best.encoding
+    """The first of `_ENCODINGS` that fits. Code is not prose, so no reading is ranked or refused for looking odd."""
+    fits = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8")
+    return "utf_8_sig" if encoding == "utf_8" else encoding
 
 
 def _is_one_document(path: Path) -> bool:
