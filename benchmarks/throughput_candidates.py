@@ -4,7 +4,7 @@ import itertools
 import re
 
 import torch
-from kernelgrove.generate import rules
+from kernelgrove.generate.authors import rules
 from kernelgrove.schemas import TRANSLATION_IDEA, Problem
 
 LOAD = '''

@@ -86,7 +86,7 @@ def run(
 
 
 def _described(estimate: "Estimate", settings: "Settings") -> str:
-    from ..generate.models.budget import exceeded_limit
+    from ..generate.authors.model.budget import exceeded_limit
 
     work = f"{estimate.problems} problems, {estimate.searches} searches, about {estimate.candidates:,} candidates"
     if not estimate.requests:

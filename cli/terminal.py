@@ -10,9 +10,9 @@ from time import monotonic
 import typer
 from tqdm import tqdm
 
-from ..generate.progress import Listener, Progress
-from ..generate.settings import Settings
-from ..generate.summary import Summary, status
+from ..generate.driver.progress import Listener, Progress
+from ..generate.driver.settings import Settings
+from ..generate.driver.summary import Summary, status
 from ..schemas import InputError, KernelgroveError
 from .outputs import write_outputs
 

@@ -9,24 +9,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .estimate import Estimate, dry_run
-    from .importer import import_kernels
-    from .runner import run
-    from .settings import Settings, load_settings
-    from .summary import Summary, status
+    from .driver.estimate import Estimate, dry_run
+    from .driver.runner import run
+    from .driver.settings import Settings, load_settings
+    from .driver.summary import Summary, status
+    from .importing.importer import import_kernels
 
 __all__ = ["Estimate", "Settings", "Summary", "dry_run", "import_kernels", "load_settings", "run", "status"]
 
 # Imported on first use: listing problems or reading a status should not wait for Ray.
 _MODULES = {
-    "Estimate": "estimate",
-    "dry_run": "estimate",
-    "import_kernels": "importer",
-    "run": "runner",
-    "Settings": "settings",
-    "load_settings": "settings",
-    "Summary": "summary",
-    "status": "summary",
+    "Estimate": "driver.estimate",
+    "dry_run": "driver.estimate",
+    "import_kernels": "importing.importer",
+    "run": "driver.runner",
+    "Settings": "driver.settings",
+    "load_settings": "driver.settings",
+    "Summary": "driver.summary",
+    "status": "driver.summary",
 }
 
 

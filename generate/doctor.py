@@ -8,7 +8,7 @@ from typing import Literal
 from ..schemas import TRANSLATION_IDEA, Device, KernelgroveError, VerifySettings
 from ..verify import Verifier, gpu_count
 from ..verify.toolchain import cuda_tool, has_python_headers
-from . import rules
+from .authors import rules
 from .problems import load_problems
 
 _PROTECTIONS = {

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from kernelgrove.generate.progress import Listener
+from kernelgrove.generate.driver.progress import Listener
 from kernelgrove.schemas import Candidate, Idea, Judged, Problem, Reply, Request, Search, read_run
 
 

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "schemas": set(),
     "verify": {"schemas"},
-    "generate": {"schemas", "verify"},
+    "prompts": {"schemas"},
+    "generate": {"schemas", "prompts", "verify"},
     "export": {"schemas"},
     "cli": {"schemas", "verify", "generate", "export"},
 }

@@ -1,4 +1,4 @@
-"""A few async actors host the searches, many each. The driver fetches their calls to the lab, and answers them."""
+"""A few async actors host the searches, many each. The driver fetches their calls for effects, and answers them."""
 
 import asyncio
 import functools
@@ -9,25 +9,26 @@ from typing import Any, cast
 import ray
 from ray.exceptions import RayError
 
-from ...schemas import KernelgroveError, Problem, SearchEnded
-from .. import rules
-from ..models.author import ModelAuthor
-from ..rules_author import RulesAuthor
-from ..seams import Job, Lab, Waiting, Writer
-from ..search import grow
-from ..settings import Settings
+from ...schemas import KernelgroveError, Problem, SearchEnded, VerifySettings
+from ..authors import rules
+from ..authors.model.author import ModelAuthor, ModelNames
+from ..authors.rules.author import RulesAuthor
+from ..errors import Waiting
+from ..search.interfaces import Effects, KernelAuthor, SearchJob
+from ..search.loop import grow
 from .connect import restore_home
 from .workers import unexpected
 
 MOST_DEATHS = 8
-Call = tuple[int, str, tuple[Any, ...]]
+AuthorChoice = ModelNames | rules.Plan
+EffectCall = tuple[int, str, tuple[Any, ...]]
 
 
-class RemoteLab:
-    """The lab as a host sees it. A driver cannot be called, so calls wait in an outbox until it fetches them."""
+class RemoteEffects:
+    """The effects as a host sees them. A driver cannot be called, so calls wait in an outbox until it fetches them."""
 
     def __init__(self) -> None:
-        self.outbox: asyncio.Queue[Call] = asyncio.Queue()
+        self.outbox: asyncio.Queue[EffectCall] = asyncio.Queue()
         self.answers: dict[int, asyncio.Future[Any]] = {}
         self._numbers = itertools.count()
 
@@ -44,35 +45,36 @@ class RemoteLab:
 class SearchHost:
     def __init__(self, templates: dict[str, str]) -> None:
         restore_home()
-        self._templates, self._lab = templates, RemoteLab()
+        self._templates, self._effects = templates, RemoteEffects()
 
-    async def grow(self, job: Job, author: "str | rules.Plan") -> SearchEnded | KernelgroveError:
-        """`author` is a model's name, or the rules' plan for the problem."""
-        lab = cast(Lab, self._lab)
+    async def grow(self, job: SearchJob, author: AuthorChoice) -> SearchEnded | KernelgroveError:
+        effects = cast(Effects, self._effects)
         try:
-            writer: Writer = (
-                ModelAuthor(job, lab, author, self._templates) if isinstance(author, str) else RulesAuthor(job, author)
+            writer: KernelAuthor = (
+                ModelAuthor(job, effects, author, self._templates)
+                if isinstance(author, ModelNames)
+                else RulesAuthor(job, author)
             )
-            return await grow(job, writer, lab)
+            return await grow(job, writer, effects)
         except KernelgroveError as error:
             return error
         except Exception as error:
             return unexpected(error)
 
-    async def calls(self) -> list[Call]:
-        outbox = self._lab.outbox
+    async def calls(self) -> list[EffectCall]:
+        outbox = self._effects.outbox
         return [await outbox.get(), *(outbox.get_nowait() for _ in range(outbox.qsize()))]
 
     async def answer(self, answers: list[tuple[int, Any]]) -> None:
         for number, outcome in answers:
-            future = self._lab.answers.pop(number)
+            future = self._effects.answers.pop(number)
             future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
 
 
-def _plan(problem: Problem, settings: Settings) -> "rules.Plan | KernelgroveError":
+def _plan(problem: Problem, settings: VerifySettings) -> rules.Plan | KernelgroveError:
     restore_home()
     try:
-        return rules.plan(problem, settings.device or "cpu", settings.mode)
+        return rules.plan(problem, settings.device, settings.mode)
     except Exception as error:
         return unexpected(error)
 
@@ -81,16 +83,16 @@ HostActor: Any = ray.remote(SearchHost)
 PlanTask: Any = ray.remote(_plan)
 
 
-class Hosts:
+class SearchHosts:
     """The driver's side. A search whose host dies starts again on another, and replays from the log."""
 
-    def __init__(self, lab: Lab, templates: dict[str, str], cores: int, group: asyncio.TaskGroup) -> None:
-        self._lab, self._templates, self._group = lab, templates, group
+    def __init__(self, effects: Effects, templates: dict[str, str], cores: int, group: asyncio.TaskGroup) -> None:
+        self._effects, self._templates, self._group = effects, templates, group
         self._size = min(8, max(1, cores // 8))
         self._planners = asyncio.Semaphore(min(4, max(1, cores // 4)))  # Each imports torch.
         self._load: dict[Any, int] = {}
 
-    async def plan(self, problem: Problem, settings: Settings) -> "rules.Plan":
+    async def plan(self, problem: Problem, settings: VerifySettings) -> rules.Plan:
         async with self._planners:
             try:
                 plan = await PlanTask.options(num_cpus=0, max_retries=2).remote(problem, settings)
@@ -100,7 +102,7 @@ class Hosts:
             raise plan
         return plan
 
-    async def grow(self, job: Callable[[], Job], author: "str | rules.Plan") -> SearchEnded:
+    async def grow(self, job: Callable[[], SearchJob], author: AuthorChoice) -> SearchEnded:
         for _ in range(MOST_DEATHS):
             host = self._least_loaded()
             self._load[host] += 1
@@ -138,7 +140,7 @@ class Hosts:
 
         async def serve(number: int, method: str, arguments: tuple[Any, ...]) -> None:
             try:
-                outcome = await getattr(self._lab, method)(*arguments)
+                outcome = await getattr(self._effects, method)(*arguments)
             except Waiting as waiting:
                 outcome = waiting
             if not answers:

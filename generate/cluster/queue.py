@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +11,12 @@ LONGEST_STREAK = 32
 
 
 @dataclass(eq=False)
-class Order:
-    """One call of a Verifier's or a Builder's method."""
+class PoolTask:
+    """One piece of work for a judge or a builder."""
 
     problem_id: str
-    method: str
-    arguments: tuple[Any, ...]
+    call: Callable[[Any], Any]
+    """It is sent to the actor, and gets that actor's Verifier or Builder."""
     done: asyncio.Future[Any] = field(default_factory=asyncio.Future)
     placed: float = field(default_factory=time.monotonic)
     queued_s: float = 0.0
@@ -26,7 +26,7 @@ class Order:
 
 @dataclass(eq=False)
 class Warmth:
-    """The problem that a judge has loaded, and how many orders it has taken for it in a row."""
+    """The problem that a judge has loaded, and how many tasks it has taken for it in a row."""
 
     problem_id: str | None = None
     streak: int = 0
@@ -36,17 +36,17 @@ class GroupedQueue:
     """A judge stays with its warm problem, for a bounded streak. Then that problem goes to the back of the line."""
 
     def __init__(self) -> None:
-        self._groups: dict[str, deque[Order]] = {}
+        self._groups: dict[str, deque[PoolTask]] = {}
         self._filled = asyncio.Event()
 
     def __len__(self) -> int:
         return sum(map(len, self._groups.values()))
 
-    def put(self, order: Order) -> None:
-        self._groups.setdefault(order.problem_id, deque()).append(order)
+    def put(self, task: PoolTask) -> None:
+        self._groups.setdefault(task.problem_id, deque()).append(task)
         self._filled.set()
 
-    async def take(self, judge: Warmth, others: Collection[Warmth] = ()) -> Order:
+    async def take(self, judge: Warmth, others: Collection[Warmth] = ()) -> PoolTask:
         while not self._groups:
             self._filled.clear()
             await self._filled.wait()
@@ -59,11 +59,11 @@ class GroupedQueue:
             chosen = next((group for group in self._groups if group not in taken), next(iter(self._groups)))
             judge.problem_id, judge.streak = chosen, 0
         judge.streak += 1
-        order = self._groups[chosen].popleft()
+        task = self._groups[chosen].popleft()
         if not self._groups[chosen]:
             del self._groups[chosen]
-        return order
+        return task
 
-    def drain(self) -> list[Order]:
+    def drain(self) -> list[PoolTask]:
         groups, self._groups = self._groups, {}
-        return [order for group in groups.values() for order in group]
+        return [task for group in groups.values() for task in group]

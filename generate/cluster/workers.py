@@ -46,8 +46,8 @@ class Worker:
 
         return _outcome(start)
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return _outcome(lambda: getattr(self._tool, method)(*arguments))
+    def call(self, work: Callable[[Any], Any]) -> Any:
+        return _outcome(lambda: work(self._tool))
 
 
 def _outcome(work: Callable[[], Any]) -> Any:

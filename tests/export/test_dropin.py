@@ -18,7 +18,7 @@ import torch
 from candidate_kit import candidate, problem
 from command_line import kernelgrove
 from kernelgrove.export import package_kernels
-from kernelgrove.generate import rules
+from kernelgrove.generate.authors import rules
 from kernelgrove.schemas import TRANSLATION_IDEA, Problem
 from torch.utils import cpp_extension
 

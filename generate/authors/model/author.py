@@ -1,0 +1,74 @@
+"""A model as the author of a search: which question it is asked, and what is read from its reply."""
+
+from typing import Any, Literal, NamedTuple
+
+from ....prompts import PromptSettings, Renderer
+from ....schemas import Author, Idea, Reply, Request, content_id
+from ....schemas.tree import Node, SearchTree
+from ....verify import extract_code
+from ...search.interfaces import Draft, Effects, Example, Proposal, SearchJob
+from .ideas import parse_ideas
+
+
+class ModelNames(NamedTuple):
+    for_code: str
+    for_ideas: str
+
+
+class ModelAuthor:
+    can_repair = True
+
+    def __init__(self, job: SearchJob, effects: Effects, models: ModelNames, templates: dict[str, str]) -> None:
+        self.author = Author(kind="model", name=models.for_code)
+        self._thinker = Author(kind="model", name=models.for_ideas)
+        self._job, self._effects = job, effects
+        settings = PromptSettings(
+            backend=job.search.backend,
+            mode=job.verify.mode,
+            precision=job.verify.precision,
+            timeout=job.verify.timeout_s,
+            ideas=job.settings.ideas,
+            branches=job.settings.branches,
+            translations=job.settings.translations,
+            seed=job.search.seed,
+        )
+        self._renderer = Renderer(templates, settings, job.problem, job.facts, job.hardware)
+
+    async def propose(self, slot: str, parent: Node, tree: SearchTree) -> list[Proposal]:
+        request_id = content_id(slot, self._thinker.name)
+        counters = await self._effects.counters(parent.candidate, request_id) if self._job.settings.counters else {}
+        reply = await self._ask(request_id, "ideas", self._thinker, tree, parent=parent, counters=counters)
+        ideas = parse_ideas(reply.text, cut_off=reply.finish_reason == "length")[: self._job.settings.ideas]
+        return [Proposal(text, category, self._thinker, request_id) for text, category in ideas]
+
+    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> Draft:
+        parent = tree.nodes[idea.parent_id] if idea.parent_id else None
+        purpose: Literal["repair", "implement", "translate"] = "implement" if parent else "translate"
+        # With no code to mend, the first question is asked again, with a word on what went wrong.
+        if failed and failed.candidate.code is not None:
+            purpose = "repair"
+        request_id = content_id(slot, self.author.name)
+        context = {"parent": parent, "idea": idea, "branch": branch, "failed": failed}
+        reply = await self._ask(request_id, purpose, self.author, tree, **context)
+        return Draft(extract_code(reply.text), self.author, request_id)
+
+    async def _ask(
+        self,
+        request_id: str,
+        purpose: Literal["translate", "ideas", "implement", "repair"],
+        author: Author,
+        tree: SearchTree,
+        **context: Any,
+    ) -> Reply:
+        examples: list[Example] = []
+        if self._job.settings.examples and purpose != "repair":
+            examples = await self._effects.examples(self._job.search)
+        request = Request(
+            id=request_id,
+            search_id=self._job.search.id,
+            purpose=purpose,
+            model=author.name,
+            messages=self._renderer.render(purpose, tree, examples=examples, **context),
+            bank_ids=tuple(example.candidate_id for example in examples),
+        )
+        return await self._effects.ask(request)

@@ -1,0 +1,53 @@
+"""Reads the ideas in a reply, whatever layout the model chose for its list."""
+
+import json
+import re
+
+from ....schemas import Category
+from ...search.ideas import guess_category
+from .replies import part
+
+IDEA_CHARS = 3000
+LABEL = re.compile(
+    r"(?:category\W*)?(memory(?:.access)?|asynchrony(?: and latency hiding)?|(?:data.type and )?precision"
+    r"|compute(?: and instructions)?|parallelism(?: and occupancy)?|control.flow(?: and loops)?|algorithm)",
+    re.IGNORECASE,
+)
+LEADING_LABEL = re.compile(
+    rf"[\s*`]*[\[(]?{LABEL.pattern}[*`]*(?:[\])]|\s*:|\s+[-\u2013\u2014])[\s*`:]*", re.IGNORECASE
+)
+INVENTED_LABEL = re.compile(r"[\s*`]*\[[a-z][a-z_ -]{2,30}\][*`:]*\s+", re.IGNORECASE)
+NUMBERED = re.compile(r"^ ?(?:#+ *)?\**(?:idea *)?\d+[.):]\**\s+", re.IGNORECASE | re.MULTILINE)
+BULLETED = re.compile(r"^ ?(?:[-*\u2022]\s+|(?=\[\w+\]))", re.MULTILINE)
+
+
+def parse_ideas(reply: str, cut_off: bool = False) -> list[tuple[str, Category]]:
+    """From JSON objects, a numbered list or a bulleted one. Prose that is none of these holds no ideas."""
+    items = _json_items(reply)
+    if not items:
+        prose = re.sub(r"```(?:python|cpp|c\+\+|cuda|c)\b.*?(?:```|\Z)", "", reply, flags=re.DOTALL).replace("```", "")
+        items = (NUMBERED.split(prose)[1:] or BULLETED.split(prose)[1:])[: -1 if cut_off else None]
+        # What follows the last item after a blank line is a farewell, unless the item is only a heading so far.
+        if items and len(first := re.split(r"\n\s*\n(?=\S)", items[-1])[0]) > 80:
+            items[-1] = first
+    ideas: list[tuple[str, Category]] = []
+    for item in items:
+        label = LEADING_LABEL.match(item)
+        tag = label or INVENTED_LABEL.match(item)
+        text = " ".join(item[tag.end() if tag else 0 :].replace("**", "").split())[:IDEA_CHARS]
+        if re.search(r"\w", text):
+            ideas.append((text.encode(errors="replace").decode(), guess_category(label[1] if label else item)))
+    return ideas
+
+
+def _json_items(reply: str) -> list[str]:
+    items = []
+    for start in re.finditer(r'\{\s*"', reply):
+        try:
+            fields = json.JSONDecoder().raw_decode(reply, start.start())[0]
+        except (ValueError, RecursionError):
+            continue
+        if text := part(fields, "idea", str) or part(fields, "text", str) or part(fields, "description", str):
+            label = LABEL.match(part(fields, "category", str))
+            items.append(f"[{label[1]}] {text}" if label else text)
+    return items

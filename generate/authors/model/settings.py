@@ -1,0 +1,58 @@
+"""The settings for asking models. docs/search.md describes each."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from ....schemas import Frozen
+from ...fields import OneOrMore
+
+
+class ModelSettings(Frozen):
+    """One model's table in the config: `[models."NAME"]`."""
+
+    input_price: float | None = Field(default=None, ge=0)
+    """For a million prompt tokens."""
+    output_price: float | None = Field(default=None, ge=0)
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    """The name of the variable that holds the key."""
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    extra_body: dict[str, JsonValue] = {}
+
+    def cost(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
+
+
+class RequestSettings(Frozen):
+    """Which models are asked, how they are reached, and what they may spend."""
+
+    model: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], OneOrMore] = ()
+    idea_model: str | None = None
+    base_url: str | None = None
+    batch: bool = False
+    models: dict[str, ModelSettings] = {}
+    max_tokens: int | None = Field(default=None, gt=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    reply_tokens: int = Field(default=16384, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
+    concurrency: int = Field(default=32, ge=1)
+    requests_per_minute: float | None = Field(default=None, gt=0)
+    tokens_per_minute: float | None = Field(default=None, gt=0)
+    request_timeout: float = Field(default=1800.0, gt=0)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("it must begin with http:// or https://")
+        return url
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.model, *filter(None, [self.idea_model])]))
+
+    def of_model(self, name: str) -> ModelSettings:
+        return self.models.get(name) or ModelSettings()

@@ -1,0 +1,20 @@
+"""The built-in author: rules that trace a problem, fuse what is not a product into kernels, and tune those.
+
+trace, lowering and values turn a problem into the steps of a `Plan`, and only they need torch. schedule groups the
+steps into kernels, cuda and cpu write those, module writes the Python around them, and moves offers the ideas.
+"""
+
+from typing import Literal
+
+from ....schemas import Device, Problem
+from .graph import Plan
+from .moves import ideas, write
+
+__all__ = ["Plan", "ideas", "plan", "write"]
+
+
+def plan(problem: Problem, device: Device, mode: Literal["train", "eval"] = "train") -> Plan:
+    """Run the problem's code in this process, on fake tensors. `Plan.nothing` says why no kernel came of it."""
+    from .trace import trace
+
+    return trace(problem.code, device, mode == "train")

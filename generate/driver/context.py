@@ -1,0 +1,190 @@
+"""What `run` and `import` share: one command's hold on a run folder and on a cluster, from start to orderly stop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import ray
+
+from ...schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
+from ..authors.model.batch import BatchFiles, read_replies, write_requests
+from ..authors.model.settings import RequestSettings
+from ..cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
+from ..cluster.pool import VerifierPool
+from ..cluster.workers import Tools
+from ..errors import Waiting
+from ..search.bank import Bank
+from .effects import LoggedEffects, Model, without_paths
+from .indexed_log import IndexedLog, LogIndex
+from .progress import Listener
+from .settings import Settings, continued, refuse_conflicts
+from .summary import Summary
+
+T = TypeVar("T")
+
+
+@dataclass
+class RunContext:
+    settings: Settings
+    log: IndexedLog
+    pool: VerifierPool
+    effects: LoggedEffects
+    group: asyncio.TaskGroup
+    listener: Listener
+    waits: set[str] = field(default_factory=set)
+    """What the work that could not be finished is waiting for."""
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        """How much goes on at once: enough to keep the model and the judges busy. It bounds every queue."""
+        return max(2 * self.settings.concurrency, 16 * self.pool.capacity)
+
+    @contextlib.contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """One problem's trouble, or its wait, does not stop the others."""
+        try:
+            yield
+        except Waiting as waiting:
+            self.waits.add(str(waiting))
+        except (InputError, Paused):
+            raise
+        except KernelgroveError as error:
+            self.failures.append(f"{name}: {error}")
+            self.listener.say(f"Gave up on {name}: {error}")
+
+    async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+        remaining = iter(items)
+
+        async def worker() -> None:
+            for item in remaining:
+                await work(item)
+
+        await asyncio.gather(*(self.group.create_task(worker()) for _ in range(self.width)))
+
+
+def hold_run(
+    run: Path,
+    settings: Settings,
+    command: Literal["run", "import"],
+    work: Callable[[RunContext], Awaitable[None]],
+    listener: Listener,
+    tools: Tools,
+) -> Summary:
+    with contextlib.ExitStack() as stack:
+        earlier = [stack.enter_context(contextlib.closing(LogIndex(folder))) for folder in settings.bank]
+        log = stack.enter_context(contextlib.closing(IndexedLog(run)))
+        on_cluster = ray.is_initialized() or cluster_address(settings.address) is not None
+        can_come = gpus_that_can_come() if on_cluster else 0
+        if on_cluster:
+            stack.enter_context(connected(settings.address, 0))
+            gpus = max(gpus_present(nodes()), can_come)
+        else:
+            gpus = tools.gpu_count()
+        before = log.binding_commands()
+        settings = continued(settings, before, listener.say)
+        device = before[-1].verify.device if before else "cuda" if gpus else "cpu"
+        settings = settings.on(settings.device or device)
+        started = _started(settings, command, before, log)
+        if settings.device == "cuda" and not gpus and not settings.batch:
+            where = (
+                "the cluster has no GPU, and its autoscaler can start none" if on_cluster else "there is no GPU here"
+            )
+            raise InputError(f"--device cuda: {where}")
+        if not on_cluster and (gpus or settings.device == "cpu"):
+            tools.require_toolchain(settings.device or "cpu")
+
+        async def main() -> None:
+            log.add(started)
+            if settings.batch:
+                await read_replies(run, settings, log, listener.say)
+            model = _model(settings, log)
+            await log.flush()
+            stack.enter_context(connected(None, gpus if settings.device == "cuda" else 0))
+            pool = VerifierPool(started.verify, tools, most_gpus=settings.gpus, can_come=can_come, say=listener.say)
+            effects = LoggedEffects(run, settings, log, pool, Bank(log, earlier), model)
+            await _work_with(lambda group: RunContext(settings, log, pool, effects, group, listener), work)
+
+        try:
+            _until_stopped(run, settings, log, main)
+        except KernelgroveError as error:
+            if log.commands[-1:] == [started]:
+                outcome: Literal["paused", "failed"] = "paused" if isinstance(error, Paused) else "failed"
+                reason = without_paths(str(error).replace(str(run / "batch"), "batch"))
+                log.add(Stopped(time=time.time(), outcome=outcome, reason=reason))
+            raise
+        log.add(Stopped(time=time.time(), outcome="finished"))
+        return log.tally.summary()
+
+
+def _started(settings: Settings, command: Literal["run", "import"], before: list[Started], log: IndexedLog) -> Started:
+    started = Started(
+        time=time.time(),
+        command=command,
+        kernelgrove=package_version(),
+        verify=settings.for_verifier(),
+        settings=settings.for_log() if command == "run" else {},
+    )
+    if before:
+        alike = [each for each in before if each.command == command]
+        refuse_conflicts(settings, started, (alike or before)[-1], log.models_that_answered())
+    return started
+
+
+def _model(settings: Settings, log: IndexedLog) -> Model:
+    if settings.batch or not settings.model:
+        return BatchFiles(settings.group(RequestSettings), log)
+    from ..authors.model.endpoint import Endpoint  # The client takes a second to import.
+
+    return Endpoint(settings.group(RequestSettings), log)
+
+
+async def _work_with(
+    open_session: Callable[[asyncio.TaskGroup], RunContext], work: Callable[[RunContext], Awaitable[None]]
+) -> None:
+    """Whatever fails, in any task, ends them all."""
+
+    class DoneError(Exception):
+        """Ends the tasks that would serve for ever."""
+
+    failure: BaseException | None = None
+    try:
+        async with asyncio.TaskGroup() as group:
+            context = open_session(group)
+            group.create_task(context.pool.serve())
+            await work(context)
+            raise DoneError
+    except BaseExceptionGroup as errors:
+        failure = errors.split(DoneError)[1]
+        while isinstance(failure, BaseExceptionGroup):
+            failure = failure.exceptions[0]
+    finally:
+        await context.effects.close(keep_replies=failure is not None)
+        await context.pool.close()
+    if failure:
+        raise failure
+    if context.waits:
+        raise Waiting("; ".join(sorted(context.waits)))
+    if context.failures:
+        raise KernelgroveError(
+            f"the rest is done, but {len(context.failures)} failed, and the same command tries again."
+            f" The first was {context.failures[0]}"
+        )
+
+
+def _until_stopped(
+    run: Path, settings: Settings, log: IndexedLog, main: Callable[[], Coroutine[None, None, None]]
+) -> None:
+    try:
+        asyncio.run(main())
+    except (KeyboardInterrupt, SystemExit):
+        raise Paused("interrupted. The same command goes on") from None
+    except Waiting as waiting:
+        what_next = write_requests(run, settings, log) if settings.batch else None
+        raise Paused(f"paused: {waiting}. {what_next or 'The same command goes on'}") from None
+    if settings.batch:
+        write_requests(run, settings, log)

@@ -1,0 +1,232 @@
+"""The effects of searches, as the driver does them: each is looked up in the log, done at most once, and logged."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ...schemas import (
+    Candidate,
+    Hardware,
+    Idea,
+    Judged,
+    KernelgroveError,
+    Library,
+    Paused,
+    Problem,
+    Qualification,
+    Rechecked,
+    Record,
+    Reply,
+    Request,
+    Search,
+    Verdict,
+)
+from ..authors.model.replies import why_no_code
+from ..cluster.pool import VerifierPool
+from ..search.bank import Bank
+from ..search.interfaces import Example
+from .futures import uncancelled
+from .indexed_log import IndexedLog
+from .settings import Settings
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+TRIES = 3
+MOST_RECHECKS = 5
+WORTH_A_RECHECK = 1.2  # How much faster the next kernel must have seemed than the best that was measured again.
+BROKEN_MACHINE = 25  # Candidates in a row that got no verdict.
+
+
+class Model(Protocol):
+    """A way to reach models. It logs the request before it is sent, and the reply before it is returned."""
+
+    async def answer(self, request: Request) -> Reply: ...
+
+    def halt(self, error: KernelgroveError) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class LoggedEffects:
+    def __init__(
+        self, run: Path, settings: Settings, log: IndexedLog, pool: VerifierPool, bank: Bank, model: Model
+    ) -> None:
+        self._run, self._settings, self._log = run, settings, log
+        self._pool, self._bank, self._model = pool, bank, model
+        self._asking: dict[str, asyncio.Task[Any]] = {}
+        self._judging: dict[str, asyncio.Task[Any]] = {}
+        self._given_up: set[str] = set()
+        self._unjudged_in_a_row = 0
+
+    async def keep(self, idea: Idea) -> Idea:
+        return await self._log.keep(idea)
+
+    async def ask(self, request: Request) -> Reply:
+        if reply := self._log.find(Reply, request.id):
+            await self._log.flush()
+            return reply
+        logged = self._log.find(Request, request.id)
+        return await _once(self._asking, request.id, lambda: self._model.answer(logged or request))
+
+    async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]:
+        candidate = await self._log.keep(candidate)
+        return candidate, await _once(self._judging, candidate.id, lambda: self._verdict(candidate))
+
+    async def examples(self, search: Search) -> list[Example]:
+        return self._bank.examples(search, self._settings.examples)
+
+    async def counters(self, candidate: Candidate, request_id: str) -> dict[str, dict[str, float]]:
+        if self._log.find(Request, request_id):
+            return {}
+        return await self._pool.counters(*self._work_on(candidate))
+
+    async def qualify(self, problem: Problem) -> tuple[Hardware, Qualification]:
+        """Settles the kind of hardware too: all of a problem's searches in a run stay on one."""
+        logged = self._log.owned(Qualification, problem.id)
+        if logged and not self._is_outdated(logged[-1]):
+            return self._logged(Hardware, logged[-1].hardware), logged[-1]
+        hardware = await self._log.keep(await self._pool.choose_hardware())
+        facts = await self._pool.qualify(problem, hardware)
+        facts = facts.model_copy(update={"reason": facts.reason and without_paths(facts.reason)})
+        if [facts] != logged[-1:]:
+            self._log.add(facts)
+            await self._log.flush()
+        return hardware, facts
+
+    async def recheck_winners(self, problem: Problem) -> None:
+        """The best of many is a lucky draw, so each class's winner is measured again; if it falls, the next."""
+        kernels = sorted(self._log.tally.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.speedup)
+        for precision in dict.fromkeys(kernel.precision for kernel in kernels):
+            confirmed = 0.0
+            for kernel in [kernel for kernel in kernels if kernel.precision == precision][:MOST_RECHECKS]:
+                if kernel.speedup <= WORTH_A_RECHECK * confirmed:
+                    break
+                confirmed = max(confirmed, (await self._recheck(self._logged(Candidate, kernel.id))).speedup or 0.0)
+
+    async def close(self, keep_replies: bool) -> None:
+        """Replies that are on their way have been paid for, so only the user's interrupt abandons them."""
+        self._model.halt(Paused("the run is stopping"))
+        tasks = [*self._judging.values(), *self._asking.values()]
+        for task in self._judging.values() if keep_replies else tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._model.close()
+
+    def _is_outdated(self, facts: Qualification) -> bool:
+        """Until a search builds on it, a package may get installed, or the mode may change."""
+        if not self._pool.capacity or self._log.owned(Search, facts.problem_id):
+            return False
+        return facts.may_pass_later or len({command.verify for command in self._log.commands}) > 1
+
+    async def _verdict(self, candidate: Candidate) -> Verdict:
+        judged = self._log.find(Judged, candidate.id)
+        # A harness error from an earlier command is tried again: the machine may have been mended since.
+        if judged is None or (judged.verdict.status == "harness_error" and candidate.id not in self._given_up):
+            code_id = self._log.code_id(candidate)
+            if candidate.code is None:
+                reply = self._log.find(Reply, candidate.request_id or "")
+                judged = self._log_verdict(candidate, Verdict(status="no_code", detail=why_no_code(reply)))
+            else:
+                judged = self._log.verdict_on(code_id) or await _once(
+                    self._judging, code_id, lambda: self._measure(candidate)
+                )
+            if judged.candidate_id != candidate.id:
+                judged = self._log_verdict(candidate, judged.verdict.model_copy(update={"seconds": {}}), reused=True)
+            if judged.verdict.status == "harness_error":
+                self._given_up.add(candidate.id)
+        await self._log.flush()
+        return judged.verdict
+
+    async def _measure(self, candidate: Candidate) -> Judged:
+        is_new = self._log.find(Judged, candidate.id) is None
+        for _ in range(TRIES):
+            judgement = await self._pool.verify(*self._work_on(candidate))
+            verdict, queued = _shareable(judgement.verdict), judgement.queued
+            judged = self._log_verdict(candidate, verdict, queued=queued, judges=self._pool.judges)
+            if verdict.status != "harness_error":
+                self._unjudged_in_a_row *= "device" not in queued
+                return judged
+        self._unjudged_in_a_row += is_new
+        if self._unjudged_in_a_row >= BROKEN_MACHINE:
+            raise KernelgroveError(
+                f"{BROKEN_MACHINE} candidates in a row could not be judged, the last because: {verdict.detail}"
+                "\nMend that, then run the same command again"
+            )
+        return judged
+
+    async def _recheck(self, candidate: Candidate) -> Verdict:
+        baseline, logged = self._settings.compile_baseline, self._log.find(Rechecked, candidate.id)
+        if logged and logged.verdict.status != "harness_error":
+            lacks_baseline = baseline and not logged.compile_baseline and logged.verdict.status == "verified"
+            if not lacks_baseline:
+                return logged.verdict
+        for _ in range(TRIES):
+            judgement = await self._pool.recheck(*self._work_on(candidate), baseline)
+            verdict = _shareable(judgement.verdict)
+            if verdict.status != "harness_error":
+                break
+        rechecked = Rechecked(
+            candidate_id=candidate.id,
+            time=time.time(),
+            verdict=verdict,
+            libraries=tuple(self._save(candidate, *library) for library in judgement.libraries.items()),
+            compile_baseline=baseline,
+            judges=self._pool.judges,
+        )
+        self._log.add(rechecked)
+        await self._log.flush()
+        return verdict
+
+    def _log_verdict(self, candidate: Candidate, verdict: Verdict, **more: Any) -> Judged:
+        judged = Judged(candidate_id=candidate.id, time=time.time(), verdict=verdict, **more)
+        self._log.add(judged)
+        return judged
+
+    def _save(self, candidate: Candidate, sources_id: str, library: bytes) -> Library:
+        file = f"libraries/{candidate.id}-{sources_id}.so"
+        try:
+            (self._run / file).parent.mkdir(exist_ok=True)
+            with (partial := self._run / f"{file}.partial").open("wb") as out:
+                out.write(library)
+                out.flush()
+                os.fsync(out.fileno())
+            partial.replace(self._run / file)
+        except OSError as error:
+            raise Paused(f"cannot write {self._run / file}: {error.strerror}. Mend that, then run again") from None
+        return Library(sources_id=sources_id, file=file)
+
+    def _work_on(self, candidate: Candidate) -> tuple[Problem, str, Hardware]:
+        search = self._logged(Search, candidate.search_id)
+        return (
+            self._logged(Problem, candidate.problem_id),
+            candidate.code or "",
+            self._logged(Hardware, search.hardware),
+        )
+
+    def _logged(self, kind: type[R], key: str) -> R:
+        record = self._log.find(kind, key)
+        if record is None:
+            raise KernelgroveError(f"the run's log is damaged: it lacks the {kind.__name__.lower()} {key}")
+        return record
+
+
+def _shareable(verdict: Verdict) -> Verdict:
+    return verdict.model_copy(update={"detail": without_paths(verdict.detail)})
+
+
+def without_paths(text: str) -> str:
+    """Keeps only the last part of each absolute path, and no address: a run folder moves, and is shared."""
+    text = re.sub(r"\bhttps?://[^\s()]+", "[address]", text)
+    return re.sub(r"(?:(?<=-[IL])|(?<![\w./)\]*]))(?:/[\w.+@~-]+)+/(?=[\w.+-])", "", text)
+
+
+async def _once(running: dict[str, asyncio.Task[T]], key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Callers with one key share one task, which outlives them: a replayed search waits for the work in flight."""
+    if key not in running:
+        running[key] = asyncio.create_task(work())
+        running[key].add_done_callback(lambda _: running.pop(key))
+    return await uncancelled(running[key])

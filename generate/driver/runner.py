@@ -1,0 +1,175 @@
+"""A run: for each problem, qualify it, grow its searches, and measure its winners again."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...prompts import load_templates
+from ...schemas import Candidate, Hardware, Idea, Judged, Problem, Qualification, Search, SearchEnded, content_id
+from ..authors import rules
+from ..authors.model.author import ModelNames
+from ..cluster.connect import nodes
+from ..cluster.hosts import AuthorChoice, SearchHosts
+from ..cluster.workers import Tools
+from ..errors import BudgetSpent
+from ..search.interfaces import SearchJob
+from ..search.settings import SearchSettings
+from .choose import choose_problems, starting_kernels
+from .context import RunContext, hold_run
+from .indexed_log import IndexedLog
+from .progress import Listener, report_progress
+from .settings import Settings
+from .summary import Summary
+
+NO_MODEL = (
+    "No model is in use: the built-in rules write the kernels, and their rows are labelled as rule-written."
+    " To use a model, add --model NAME, with OPENAI_API_KEY set or with --base-url URL."
+)
+
+
+def run(
+    out: str | Path, settings: Settings | None = None, *, listener: Listener | None = None, tools: Tools | None = None
+) -> Summary:
+    """Searches into the run folder, or goes on from its log. Raises `Paused` when it cannot finish for now."""
+    settings, listener = settings or Settings(), listener or Listener()
+    templates = load_templates(settings.prompts)
+    named = choose_problems(settings, Path(out), listener.say)
+    starts = starting_kernels(settings, named)
+    if not settings.model:
+        listener.say(NO_MODEL)
+
+    async def work(context: RunContext) -> None:
+        cores = int(sum(node.get("CPU", 0) for node in nodes().values()))
+        with contextlib.closing(SearchHosts(context.effects, templates, cores, context.group)) as hosts:
+            await Searches(context, hosts, named, starts).grow()
+
+    return hold_run(Path(out), settings, "run", work, listener, tools or Tools())
+
+
+class Searches:
+    """The searches of one command."""
+
+    def __init__(
+        self, context: RunContext, hosts: SearchHosts, problems: Sequence[Problem], starts: dict[str, list[str]]
+    ) -> None:
+        self._context, self._hosts, self._problems, self._starts = context, hosts, problems, starts
+        self._settings, self._log = context.settings, context.log
+        self._turns = asyncio.Semaphore(context.width)
+        self._growing: set[str] = set()
+        self._searches_left = len(problems) * self._settings.searches
+        self._problems_left = len(problems)
+        self._passed_over = 0
+
+    async def grow(self) -> None:
+        names = {(each.level, each.name) for each in self._log.owned(Problem)}
+        for problem in self._problems:
+            if not self._log.find(Problem, problem.id):
+                self._log.add(problem)
+                if (problem.level, problem.name) in names:
+                    self._context.listener.say(
+                        f"{problem.name} has changed: it is now {problem.id}, beside the old one."
+                    )
+        self._context.group.create_task(report_progress(self._context.listener, self._log.tally, self._done))
+        await self._context.each(self._problems, self._solve)
+
+    async def _solve(self, problem: Problem) -> None:
+        effects, begun = self._context.effects, 0
+        with self._context.attempt(problem.name):
+            hardware, facts = await effects.qualify(problem)
+            if not facts.verifiable:
+                self._context.listener.say(f"{problem.name} is unverifiable: {facts.reason}")
+            else:
+                begun = self._settings.searches
+                await self._search_all(problem, facts, hardware)
+        self._searches_left -= self._settings.searches - begun
+        self._problems_left -= 1
+        self._passed_over += not any(
+            search.id in self._log.tally.rounds for search in self._log.owned(Search, problem.id)
+        )
+
+    async def _search_all(self, problem: Problem, facts: Qualification, hardware: Hardware) -> None:
+        settings, plan = self._settings, None
+        planning = asyncio.Lock()
+
+        async def author_of(number: int) -> AuthorChoice:
+            nonlocal plan
+            if settings.model:
+                model = settings.model[number % len(settings.model)]
+                return ModelNames(model, settings.idea_model or model)
+            async with planning:
+                plan = plan or await self._hosts.plan(problem, settings.for_verifier())
+            return plan
+
+        async def search(number: int) -> bool:
+            """Whether it has gone as far as it will."""
+            seed = settings.seed + number
+            record = Search(
+                id=content_id(self._log.salt, problem.id, seed),
+                problem_id=problem.id,
+                hardware=hardware.name,
+                seed=seed,
+                backend=settings.backend or "cpp",
+            )
+            settled = False
+            async with self._turns:
+                self._growing.add(record.id)
+                with self._context.attempt(problem.name):
+                    try:
+                        if not self._is_complete(await self._log.keep(record), problem):
+                            await self._grow(record, problem, facts, hardware, await author_of(number))
+                        settled = True
+                    except BudgetSpent:
+                        settled = True
+                        raise
+                self._growing.remove(record.id)
+                self._searches_left -= 1
+            return settled
+
+        searches = [self._context.group.create_task(search(number)) for number in range(settings.searches)]
+        if all(await asyncio.gather(*searches)) and settings.recheck:
+            await self._context.effects.recheck_winners(problem)
+
+    async def _grow(
+        self, search: Search, problem: Problem, facts: Qualification, hardware: Hardware, author: AuthorChoice
+    ) -> None:
+        before = self._log.find(SearchEnded, search.id)
+
+        def job() -> SearchJob:
+            starts = dict.fromkeys([*_logged_starts(self._log, search), *self._starts.get(problem.id, [])])
+            ideas = tuple(self._log.owned(Idea, search.id))
+            settings = self._settings.group(SearchSettings), self._settings.for_verifier()
+            return SearchJob(
+                search, problem, facts, hardware, *settings, tuple(starts), ideas, before.rounds if before else 0
+            )
+
+        if isinstance(author, rules.Plan) and author.nothing:
+            ended = SearchEnded(
+                search_id=search.id, rounds=0, reason=f"the rules have nothing for it: {author.nothing}"
+            )
+            if search.seed == self._settings.seed:
+                self._context.listener.say(f"{problem.name}: {ended.reason}")
+        else:
+            ended = await self._hosts.grow(job, author)
+        if ended != before and (before is None or ended.rounds >= before.rounds):
+            self._log.add(ended)
+            await self._log.flush()
+
+    def _is_complete(self, search: Search, problem: Problem) -> bool:
+        """Replaying it would do nothing."""
+        ended = self._log.find(SearchEnded, search.id)
+        if ended is None or ended.rounds < self._settings.rounds or problem.id in self._starts:
+            return False
+        verdicts = (self._log.find(Judged, each.id) for each in self._log.owned(Candidate, search.id))
+        return all(judged and judged.verdict.status != "harness_error" for judged in verdicts)
+
+    def _done(self) -> float:
+        """In rounds, with one more for a problem's recheck. Problems that needed no search would flatter the pace."""
+        rounds, problems = self._settings.rounds + 1, len(self._problems) - self._passed_over
+        begun = sum(min(rounds, self._log.tally.rounds.get(search, 0)) for search in self._growing)
+        left = self._searches_left * rounds - begun + self._problems_left
+        return 1 - left / (problems * (self._settings.searches * rounds + 1)) if problems else 1.0
+
+
+def _logged_starts(log: IndexedLog, search: Search) -> list[str]:
+    return [each.code for each in log.owned(Candidate, search.id) if each.author.kind == "user" and each.code]

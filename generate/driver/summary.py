@@ -1,0 +1,234 @@
+"""Where a run stands, counted from its log."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Literal
+
+from ...schemas import (
+    Candidate,
+    Frozen,
+    Idea,
+    Judged,
+    Precision,
+    Problem,
+    Qualification,
+    Rechecked,
+    Record,
+    Reply,
+    Search,
+    SearchEnded,
+    Started,
+    Status,
+    Stopped,
+    Verdict,
+    read_run,
+)
+from ..errors import WAITS_FOR_REPLIES
+from ..search.bank import RankedKernel
+
+Stage = Literal["model", "build", "gpu", "cpu"]
+SATURATED = 0.75
+
+
+class Best(Frozen):
+    """A problem's fastest verified kernel on one kind of hardware, or why it has none."""
+
+    problem_id: str
+    problem: str
+    hardware: str | None = None
+    candidate_id: str | None = None
+    speedup: float | None = None
+    precision: Precision | None = None
+    idea: str | None = None
+    rechecked: bool = False
+    note: str | None = None
+
+
+class Summary(Frozen):
+    finished: bool
+    state: Literal["finished", "paused", "failed", "unfinished"]
+    """`unfinished` is a run that is going on, or whose driver was killed."""
+    reason: str
+    problems: int
+    unverifiable: int
+    searches: int
+    searches_ended: int
+    candidates: int
+    verified: int
+    statuses: dict[Status, int]
+    """Of the candidates that have a verdict."""
+    requests: int
+    """Those that were answered."""
+    tokens: int
+    cost: float | None
+    device_seconds: float
+    gpu_busy_share: float | None
+    """The judges' time on verdicts over the time that the run held them. On a CPU run, the same for its judges."""
+    bottleneck: Stage | None
+    best: tuple[Best, ...]
+    tokens_estimated: bool = False
+    """Some replies came without a count, so `tokens` and `cost` rest on their length."""
+
+
+class RunTally:
+    """Takes the records in order, and keeps little of each."""
+
+    def __init__(self) -> None:
+        self.candidates = self.requests = self.tokens = 0
+        self._tokens_estimated = False
+        self.cost: float | None = None
+        self.statuses = Counter[Status]()
+        self.kernels: dict[str, dict[str, RankedKernel]] = defaultdict(dict)
+        """The verified candidates with distinct code, by problem and id."""
+        self.rounds: dict[str, int] = {}
+        """The round that each search has reached."""
+        self._names: dict[str, str] = {}
+        self._notes: dict[str, str] = {}
+        self._unverifiable: set[str] = set()
+        self._searches: dict[str, tuple[str, str]] = {}
+        self._ended: set[str] = set()
+        self._ideas: dict[str, str] = {}
+        self._unsettled: dict[str, RankedKernel] = {}
+        self._harness_errors: set[str] = set()
+        self._problem_of: dict[str, str] = {}
+        self._stopped: Stopped | None = None
+        self._judge_stage: Stage = "cpu"
+        self._spent = defaultdict[Stage, float](float)
+        self._busy = self._held = self._clock = 0.0
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Started():
+                self._stopped, self._clock = None, 0.0
+                self._judge_stage = "gpu" if record.verify.device == "cuda" else "cpu"
+            case Stopped():
+                self._stopped = record
+            case Problem():
+                self._names[record.id] = record.name
+            case Qualification(verifiable=False):
+                self._unverifiable.add(record.problem_id)
+                self._notes[record.problem_id] = f"unverifiable: {record.reason}"
+            case Qualification() if record.problem_id in self._unverifiable:
+                self._unverifiable.remove(record.problem_id)
+                del self._notes[record.problem_id]
+            case Search():
+                self._searches[record.id] = record.problem_id, record.hardware
+            case SearchEnded():
+                self._ended.add(record.search_id)
+                self._notes.setdefault(self._searches[record.search_id][0], f"no verified kernel: {record.reason}")
+            case Idea():
+                self._ideas[record.id] = record.text[:200]
+                self.rounds[record.search_id] = max(record.round, self.rounds.get(record.search_id, 0))
+            case Candidate():
+                self.candidates += 1
+                place = self._searches[record.search_id]
+                self._unsettled[record.id] = RankedKernel(record.id, *place, self._ideas.get(record.idea_id, ""))
+            case Reply():
+                self.requests += 1
+                self.tokens += record.prompt_tokens + record.completion_tokens
+                self._tokens_estimated |= record.tokens_estimated
+                if record.seconds:
+                    self._spent["model"] += record.seconds
+                    self._clock = self._clock or record.time - record.seconds
+                if record.cost is not None:
+                    self.cost = (self.cost or 0.0) + record.cost
+            case Judged():
+                self._judged(record)
+            case Rechecked():
+                self._clocked(record.time, record.judges, record.verdict)
+                if record.verdict.status != "harness_error" and record.candidate_id in self._problem_of:
+                    kernel = self.kernels[self._problem_of[record.candidate_id]][record.candidate_id]
+                    kernel.second_speedup = record.verdict.speedup or 0.0
+
+    def best_of(self, problem_id: str) -> RankedKernel | None:
+        """A kernel that was measured twice outranks the rest, whose speedups may be luck."""
+        standing = [kernel for kernel in self.kernels.get(problem_id, {}).values() if kernel.second_speedup != 0]
+        return max(standing, key=lambda kernel: (kernel.second_speedup or 0, kernel.speedup), default=None)
+
+    def summary(self) -> Summary:
+        state, reason = (self._stopped.outcome, self._stopped.reason) if self._stopped else (None, "")
+        share = min(1.0, self._busy / self._held) if self._held else None
+        bottleneck = max(self._spent, key=self._spent.__getitem__) if any(self._spent.values()) else None
+        if WAITS_FOR_REPLIES in reason:
+            bottleneck = "model"
+        elif share and share >= SATURATED:
+            bottleneck = self._judge_stage  # Whatever queues before it is only held back by it.
+        return Summary(
+            finished=state == "finished",
+            state=state or "unfinished",
+            reason=reason,
+            problems=len(self._names),
+            unverifiable=len(self._unverifiable),
+            searches=len(self._searches),
+            searches_ended=len(self._ended),
+            candidates=self.candidates,
+            verified=self.statuses["verified"],
+            statuses=dict((+self.statuses).most_common()),
+            requests=self.requests,
+            tokens=self.tokens,
+            tokens_estimated=self._tokens_estimated,
+            cost=self.cost,
+            device_seconds=round(self._busy, 3),
+            gpu_busy_share=share and round(share, 3),
+            bottleneck=bottleneck,
+            best=tuple(map(self._best, self._names)),
+        )
+
+    def _judged(self, record: Judged) -> None:
+        verdict, id_ = record.verdict, record.candidate_id
+        self.statuses["harness_error"] -= id_ in self._harness_errors
+        self.statuses[verdict.status] += 1
+        if not record.reused:
+            self._clocked(record.time, record.judges, verdict)
+            self._spent["build"] += record.queued.get("build", 0.0) + verdict.seconds.get("build", 0.0)
+            self._spent[self._judge_stage] += record.queued.get("device", 0.0) + verdict.device_seconds
+        if verdict.status == "harness_error":
+            self._harness_errors.add(id_)
+            return
+        self._harness_errors.discard(id_)
+        kernel = self._unsettled.pop(id_, None)
+        if kernel and verdict.status not in ("verified", "unverifiable"):
+            self._notes[kernel.problem_id] = (
+                f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
+            )
+        if kernel and verdict.speedup and not record.reused:
+            kernel.speedup, kernel.precision = verdict.speedup, verdict.precision
+            kernel.own_share = verdict.own_kernel_share
+            self.kernels[kernel.problem_id][id_], self._problem_of[id_] = kernel, kernel.problem_id
+
+    def _clocked(self, time: float, judges: int, verdict: Verdict) -> None:
+        """Each command's clock runs from the start of its first request or verdict to the end of its last verdict."""
+        if judges and verdict.device_seconds:
+            self._held += judges * max(0.0, time - (self._clock or time - verdict.device_seconds))
+            self._busy += verdict.device_seconds
+            self._clock = time
+
+    def _best(self, problem_id: str) -> Best:
+        name, kernel = self._names[problem_id], self.best_of(problem_id)
+        if kernel is None:
+            note = "no kernel passed its recheck" if self.kernels.get(problem_id) else self._notes.get(problem_id)
+            return Best(problem_id=problem_id, problem=name, note=note or "no verified kernel")
+        return Best(
+            problem_id=problem_id,
+            problem=name,
+            hardware=kernel.hardware,
+            candidate_id=kernel.id,
+            speedup=kernel.second_speedup or kernel.speedup,
+            precision=kernel.precision,
+            idea=kernel.idea,
+            rechecked=bool(kernel.second_speedup),
+        )
+
+
+def _gist(detail: str) -> str:
+    """A compiler's first error, or the exception below a traceback."""
+    lines = detail.strip().splitlines() or [""]
+    return next((line for line in lines if "error:" in line.lower()), lines[0]).strip()[:200]
+
+
+def status(run: str | Path) -> Summary:
+    """Safe while the run goes on."""
+    tally = RunTally()
+    for record in read_run(Path(run)):
+        tally.add(record)
+    return tally.summary()

@@ -1,0 +1,13 @@
+"""Reasons why one piece of work stops while the rest goes on."""
+
+from ..schemas import Paused
+
+WAITS_FOR_REPLIES = "batch replies are wanted"
+
+
+class Waiting(Paused):
+    """It cannot go on until batch replies or a device come."""
+
+
+class BudgetSpent(Waiting):
+    """The next request does not fit into the budget."""

@@ -1,0 +1,1 @@
+"""Kernels that were made elsewhere, verified into a run."""

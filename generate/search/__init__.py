@@ -1,0 +1,1 @@
+"""One search: its loop, its two interfaces, the beam and the bank. It knows no Ray and no model."""

@@ -1,0 +1,95 @@
+"""The two interfaces of a search, `KernelAuthor` and `Effects`, and the values that cross them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...schemas import (
+    Author,
+    Candidate,
+    Category,
+    Hardware,
+    Idea,
+    Problem,
+    Qualification,
+    Reply,
+    Request,
+    Search,
+    Verdict,
+    VerifySettings,
+)
+from ...schemas.tree import Node, SearchTree, floor_ms
+from .settings import SearchSettings
+
+
+@dataclass(frozen=True)
+class SearchJob:
+    """All that one search needs to know, on whichever node it runs."""
+
+    search: Search
+    problem: Problem
+    facts: Qualification
+    hardware: Hardware
+    settings: SearchSettings
+    verify: VerifySettings
+    starts: tuple[str, ...] = ()
+    """The user's own starting kernels."""
+    logged_ideas: tuple[Idea, ...] = ()
+    rounds_done: int = 0
+    """When it last ended."""
+
+    @property
+    def floor_ms(self) -> float | None:
+        return floor_ms(self.facts, self.hardware)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    text: str
+    category: Category
+    author: Author
+    request_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    code: str | None
+    author: Author
+    request_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """A kernel from the bank."""
+
+    candidate_id: str
+    problem_name: str
+    speedup: float
+    code: str
+
+
+class KernelAuthor(Protocol):
+    """Proposes ideas and writes kernels. `slot` names a place in the search, so asking again finds the logged reply."""
+
+    author: Author
+    can_repair: bool
+
+    async def propose(self, slot: str, parent: Node, tree: SearchTree) -> Sequence[Proposal]: ...
+
+    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> Draft: ...
+
+
+class Effects(Protocol):
+    """Every effect of a search. Each is looked up in the log before it is done, so each may be asked for twice."""
+
+    async def keep(self, idea: Idea) -> Idea:
+        """Logs the idea, and returns the first that was logged under its id."""
+
+    async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]: ...
+
+    async def ask(self, request: Request) -> Reply: ...
+
+    async def examples(self, search: Search) -> list[Example]: ...
+
+    async def counters(self, candidate: Candidate, request_id: str) -> dict[str, dict[str, float]]:
+        """Nsight Compute's counters by kernel, unless the request that they are for has been written."""

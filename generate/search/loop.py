@@ -1,0 +1,130 @@
+"""One search: translate, then rounds of ideas x branches, the fastest verified kernels seeding the next round.
+
+Every id comes from a position in the tree, and each effect is looked up in the log before it is done. So to resume
+a search, extend it, or restart it on another node, is to call `grow` again.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+from ...schemas import NEVER_A_LABEL, TRANSLATION_IDEA, Author, Candidate, Idea, SearchEnded, content_id
+from ...schemas.tree import Node, SearchTree
+from .beam import choose_beam
+from .ideas import guess_category, repeated
+from .interfaces import Draft, Effects, KernelAuthor, Proposal, SearchJob
+
+T = TypeVar("T")
+USER = Author(kind="user", name="user")
+NEAR_FLOOR = 1.02
+
+
+async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> SearchEnded:
+    settings, tree = job.settings, SearchTree()
+    reached = max([job.rounds_done, *(idea.round for idea in job.logged_ideas)])
+
+    async def keep(round_: int, parent_id: str | None, proposal: Proposal, dropped: str | None = None) -> Idea:
+        idea = Idea(
+            id=content_id(job.search.id, round_, parent_id, proposal.author.kind, proposal.author.name, proposal.text),
+            search_id=job.search.id,
+            round=round_,
+            parent_id=parent_id,
+            dropped=dropped,
+            **vars(proposal),
+        )
+        return await effects.keep(idea)
+
+    async def ideas_for(round_: int, parent: Node, is_best: bool) -> list[Idea]:
+        proposals = list(await author.propose(content_id(job.search.id, round_, parent.id), parent, tree))
+        if is_best:
+            tried = {idea.text for idea in tree.ideas}
+            proposals += [Proposal(text, guess_category(text), USER) for text in settings.suggest if text not in tried]
+        earlier, ideas = [idea.text for idea in tree.tried_on(parent)], []
+        for proposal in proposals:
+            twin = repeated(proposal.text, earlier)
+            ideas.append(await keep(round_, parent.id, proposal, twin and f"repeats: {twin}"))
+            earlier.append(proposal.text)
+        return ideas
+
+    async def plan(round_: int) -> list[Idea]:
+        logged = [idea for idea in job.logged_ideas if idea.round == round_]
+        logged_parents = [tree.nodes[idea.parent_id] for idea in logged if idea.parent_id in tree.nodes]
+        if round_ and (round_ < reached or round_ <= job.rounds_done or (logged and not logged_parents)):
+            return logged  # A round that is over stays as it was logged, whatever the beam would be now.
+        beam = choose_beam(tree, settings.beam)
+        if not beam:
+            return [await keep(round_, None, Proposal(TRANSLATION_IDEA, "translation", author.author))]
+        begun = {node.id for node in logged_parents}
+        wanted = [node for node in beam if node.id not in begun][: max(0, settings.beam - len(begun))]
+        parents = sorted({node.id: node for node in logged_parents + wanted}.values(), key=lambda node: -node.speedup)
+        fresh = await together(ideas_for(round_, parent, parent is parents[0]) for parent in parents)
+        return list({idea.id: idea for idea in logged + fresh}.values())
+
+    async def judge(slot: str, idea: Idea, draft: Draft, failed: Node | None = None) -> Node:
+        candidate = Candidate(
+            id=slot,
+            search_id=job.search.id,
+            problem_id=job.problem.id,
+            round=idea.round,
+            idea_id=idea.id,
+            parent_id=idea.parent_id,
+            repairs_id=failed.id if failed else None,
+            **vars(draft),
+        )
+        return Node(idea, *await effects.judge(candidate))
+
+    async def branch(idea: Idea, number: int) -> list[Node]:
+        """One implementation, and its repairs."""
+        nodes: list[Node] = []
+        for repair in range(1 + settings.repairs * author.can_repair):
+            slot, failed = content_id(idea.id, number, repair), nodes[-1] if nodes else None
+            nodes.append(await judge(slot, idea, await author.write(slot, idea, number, tree, failed), failed))
+            if nodes[-1].verdict.status in {"verified", *NEVER_A_LABEL}:
+                break
+        return nodes
+
+    async def start(code: str) -> list[Node]:
+        idea = await keep(0, None, Proposal(TRANSLATION_IDEA, "translation", USER))
+        return [await judge(content_id(idea.id, code), idea, Draft(code, USER))]
+
+    best, stalled, reason = None, 0, "all rounds done"
+    for round_ in range(settings.rounds + 1):
+        ideas = sorted(await plan(round_), key=lambda idea: idea.id)
+        work = [start(code) for code in job.starts if round_ == 0] + [
+            branch(idea, number)
+            for idea in ideas
+            if not idea.dropped and idea.parent_id in {None, *tree.nodes}
+            for number in range(settings.branches if idea.parent_id else settings.translations)
+        ]
+        tree.nodes |= {node.id: node for node in await together(work)}
+        tree.ideas += ideas
+
+        leader = next(iter(choose_beam(tree, 1)), None)
+        if leader and (best is None or leader.verdict.beats(best.verdict)):
+            best, stalled = leader, 0
+        elif best:
+            stalled += 1
+        if settings.patience and reached <= round_ < settings.rounds and (why := _why_stop(job, best, stalled)):
+            reason = why
+            break
+    return SearchEnded(search_id=job.search.id, rounds=round_, reason=reason)
+
+
+def _why_stop(job: SearchJob, best: Node | None, stalled: int) -> str | None:
+    timing = best.verdict.timing if best else None
+    # On a CPU, the caches can beat the measured bandwidth by far, so it is no floor there.
+    if timing and job.floor_ms and job.hardware.device == "cuda" and timing.candidate_ms <= NEAR_FLOOR * job.floor_ms:
+        return "reached the memory-bandwidth floor"
+    if stalled >= job.settings.patience:
+        return f"no gain beyond the noise in {stalled} rounds"
+    return None
+
+
+async def together(work: Iterable[Awaitable[list[T]]]) -> list[T]:
+    """All the results in order. When one branch must wait, the others still go as far as they can."""
+    results: list[T] = []
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results += result
+    return results

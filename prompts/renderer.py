@@ -1,0 +1,151 @@
+"""Fills the templates. What changes least comes first in a prompt, and each part that could grow is cut to a size."""
+
+import difflib
+import functools
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..schemas import Hardware, Idea, InputError, Message, Problem, Qualification, TensorSpec
+from ..schemas.tree import Node, SearchTree, floor_ms
+
+HISTORY_LENGTH = 16
+CATEGORIES = {
+    "memory_access": "memory access",
+    "asynchrony": "asynchrony and latency hiding",
+    "precision": "data type and precision",
+    "compute": "compute and instructions",
+    "parallelism": "parallelism and occupancy",
+    "control_flow": "control flow and loops",
+    "algorithm": "another algorithm",
+}
+
+
+def load_templates(overrides: Path | None = None) -> dict[str, str]:
+    """Ours by name, under the files of the same names in a folder. They travel as text, since nodes share no files."""
+    templates = {file.name: file.read_text("utf-8") for file in (resources.files(__package__) / "templates").iterdir()}
+    if overrides is None:
+        return templates
+    files = sorted(overrides.glob("*.jinja"))
+    if not files:
+        raise InputError(f"--prompts: {overrides} is not a folder of .jinja files")
+    for file in files:
+        if file.name not in templates:
+            close = difflib.get_close_matches(file.name, templates, n=1) or sorted(templates)
+            raise InputError(f"{file} overrides no template; did you mean {', '.join(close)}?")
+        try:
+            templates[file.name] = file.read_text("utf-8-sig")
+            jinja2.Environment().parse(templates[file.name])
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"cannot read {file} as UTF-8 text: {error}") from None
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"{file}, line {error.lineno}: {error.message}") from None
+    return templates
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    """What templates know as `settings`."""
+
+    backend: str
+    mode: str
+    precision: str
+    timeout: float
+    ideas: int = 1
+    branches: int = 1
+    translations: int = 1
+    seed: int = 0
+
+
+class Renderer:
+    """The messages for one problem on one kind of hardware."""
+
+    def __init__(
+        self,
+        templates: dict[str, str],
+        settings: PromptSettings,
+        problem: Problem,
+        facts: Qualification,
+        hardware: Hardware,
+    ) -> None:
+        self._environment = _environment(tuple(templates.items()))
+        # Searches differ in where they look first, even at a temperature of zero.
+        categories = list(CATEGORIES.items())
+        random.Random(settings.seed).shuffle(categories)
+        self._context: dict[str, Any] = {
+            "problem": problem,
+            "facts": facts,
+            "hardware": hardware,
+            "settings": settings,
+            "backend": settings.backend,
+            "floor_ms": floor_ms(facts, hardware),
+            "categories": categories,
+            "counters": {},
+            "examples": [],
+        }
+
+    def render(self, purpose: str, tree: SearchTree, parent: Node | None, **context: Any) -> tuple[Message, Message]:
+        path = tree.path_to(parent) if parent else []
+        context = self._context | {"parent": parent, "path": path, "history": _history(tree, path)} | context
+        return Message(role="system", content=self._fill("system", context)), Message(
+            role="user", content=self._fill(purpose, context)
+        )
+
+    def _fill(self, name: str, context: dict[str, Any]) -> str:
+        try:
+            return self._environment.get_template(f"{name}.jinja").render(context).strip() + "\n"
+        except (jinja2.TemplateError, TypeError) as error:
+            raise InputError(f"the template {name}.jinja cannot be filled: {error}") from None
+
+
+def _history(tree: SearchTree, path: list[Node]) -> list[dict[str, Any]]:
+    """The ideas off the parent's path with how each ended: those tried on this parent first, then the latest."""
+    attempts: dict[str, list[Node]] = defaultdict(list)
+    for node in tree.nodes.values():
+        attempts[node.idea.id].append(node)
+    on_path, parent_id = {node.idea.id for node in path}, path[-1].id if path else None
+
+    def entry(idea: Idea) -> dict[str, Any]:
+        best = max(reversed(attempts[idea.id]), key=lambda node: node.speedup)
+        before = tree.nodes.get(idea.parent_id or "")
+        return {"idea": idea, "best": best, "before": before, "on_this_parent": idea.parent_id == parent_id}
+
+    ideas = [idea for idea in tree.ideas if attempts[idea.id] and idea.id not in on_path]
+    ideas.sort(key=lambda idea: (idea.parent_id != parent_id, -idea.round))
+    return [entry(idea) for idea in ideas[:HISTORY_LENGTH]]
+
+
+@functools.lru_cache(maxsize=4)
+def _environment(templates: tuple[tuple[str, str], ...]) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.DictLoader(dict(templates)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"figure": _figure, "size": _size, "tensor": _tensor, "clip": _clip}
+    return environment
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _size(count: int) -> str:
+    power = min(3, max(0, count.bit_length() - 1) // 10)
+    return f"{count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _tensor(spec: TensorSpec) -> str:
+    return f"{spec.dtype}, shape {list(spec.shape)}, strides {list(spec.strides)}"
+
+
+def _clip(text: str, limit: int) -> str:
+    text = text.strip()
+    return text if len(text) <= limit else text[:limit] + " [...]"

@@ -1,0 +1,119 @@
+"""The kernels compute what PyTorch does: on the CPU for real, and for CUDA under a thread emulation."""
+
+import os
+import re
+import shutil
+import subprocess
+import types
+
+import ninja
+import pytest
+import torch
+from kernelgrove.generate.authors import rules
+from kernelgrove.generate.authors.rules.module import write_module
+from kernelgrove.generate.authors.rules.schedule import Tuning
+from kernelgrove.schemas import TRANSLATION_IDEA, Problem
+
+from . import harness
+from .cases import CASES, problem
+
+TUNINGS = {
+    "cpu-plain": Tuning(),
+    "cpu-tuned": Tuning(vector=16, threads=1, fuse=1, one_pass=1),
+    "cuda-plain": Tuning(),
+    "cuda-tuned": Tuning(vector=4, one_pass=1, fuse=1, shuffle=1, fast=1, block=128, unroll=2),
+}
+DISTRIBUTIONS = (lambda x: x, lambda x: x * 100, lambda x: x + 2000)
+
+
+def candidate(code, name, mode="train"):
+    plan = rules.plan(Problem.from_code(code), name.partition("-")[0], mode)
+    assert plan.nothing is None
+    return write_module(plan, TUNINGS[name])
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+@pytest.mark.parametrize("case", CASES)
+def test_matches_a_float64_reference(case, tuning, tmp_path):
+    code = candidate(CASES[case], tuning)
+    assert set(re.findall(r"torch\.ops\.aten\.(\w+)", code)) <= {"round", "slice"}, "PyTorch did the work"
+    harness.check(CASES[case], harness.load(code, tmp_path), DISTRIBUTIONS)
+
+
+@pytest.mark.parametrize("tuning", ["cpu-tuned", "cuda-tuned"])
+def test_nan_and_infinity_go_where_pytorch_puts_them(tuning, tmp_path):
+    def spoil(x):
+        x[0, 3], x[1, ::2], x[2] = torch.nan, -torch.inf, -torch.inf
+        return x
+
+    code = problem("x.relu(), x.clamp(-1, 1), x.max(1), x.softmax(1), x.logsumexp(1), F.max_pool1d(x, 2)", (4, 64))
+    harness.check(code, harness.load(candidate(code, tuning), tmp_path), [spoil])
+
+
+def test_eval_mode_uses_the_running_statistics(tmp_path):
+    code = problem("self.net(x)", (4, 6, 5), init="self.net = nn.Sequential(nn.BatchNorm1d(6), nn.Dropout(0.5))")
+    harness.check(code, harness.load(candidate(code, "cpu-plain", "eval"), tmp_path), training=False)
+
+
+def test_an_unrolled_pointwise_kernel_covers_a_ragged_end(tmp_path):
+    code = problem("x * y", (3, 174767), (3, 1))
+    written = candidate(code, "cuda-plain")
+    assert "turn < 2" in written
+    harness.check(code, harness.load(written, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("tuning", "right", "wrong"),
+    [
+        ("cuda-plain", "states[threadIdx.x] = state;\n    __syncthreads();", "states[threadIdx.x] = state;"),
+        ("cuda-tuned", "mask > 0", "mask > 1"),
+    ],
+)
+def test_the_emulation_notices_a_broken_merge(tuning, right, wrong, tmp_path):
+    code = problem("x.sum(1)", (4, 4096))
+    written = candidate(code, tuning)
+    assert right in written
+    with pytest.raises(AssertionError):
+        harness.check(code, harness.load(written.replace(right, wrong), tmp_path))
+
+
+def test_other_shapes_and_settings_are_refused_and_other_strides_are_copied(tmp_path):
+    code = problem("x * self.k", (6, 8), init="self.k = k").replace("(self):", "(self, k=2.0):")
+    module = harness.load(candidate(code, "cpu-tuned"), tmp_path)
+    x = torch.randn(8, 6)
+    assert torch.equal(module.ModelNew()(x.t()), x.t() * 2)
+    with pytest.raises(ValueError, match="written for"):
+        module.ModelNew()(x)
+    with pytest.raises(ValueError, match="written for"):
+        module.ModelNew(3.0)
+
+
+def test_indices_widen_only_for_huge_tensors():
+    small, huge = (candidate(problem("x.softmax(1) + 1", (rows, 2**20)), "cuda-tuned") for rows in (2**10, 2**12))
+    assert "long long" not in small
+    assert not re.search(r"\bint (row|r|i)\b", huge) and "long long row" in huge
+
+
+@pytest.mark.parametrize(("planes", "index"), [(2**11, "int"), (2**13, "long long")])
+def test_overlapping_windows_alone_do_not_widen_indices(planes, index):
+    assert f" {index} row =" in candidate(problem("F.max_pool2d(x, 4, 1, 1)", (planes, 512, 512)), "cuda-plain")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize("tuning", ["cuda-plain", "cuda-tuned"])
+def test_nvcc_accepts_every_kind_of_kernel(tuning, tmp_path):
+    forward = "F.mish(x), x.softmax(1), F.layer_norm(x, x.shape), x.argmax(0), x.cumsum(1), F.max_pool1d(x, 3, 1, 1)"
+    source = tmp_path / "kernels.cu"
+    source.write_text(candidate(problem(forward, (2**14, 2**18)), tuning).split('"""')[1])
+    subprocess.run(["nvcc", "-arch=sm_90", "-Werror=all-warnings", "-c", source], cwd=tmp_path, check=True)
+
+
+def test_a_candidate_runs_as_it_is_with_stock_pytorch(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setenv("PATH", ninja.BIN_DIR, prepend=os.pathsep)
+    plan = rules.plan(Problem.from_code(CASES["network"]), "cpu", "train")
+    code = rules.write(plan, None, TRANSLATION_IDEA, 1, 0)
+    assert "kernelgrove" not in code
+    module = types.ModuleType("stock")
+    exec(code, module.__dict__)
+    harness.check(CASES["network"], module)

@@ -1,0 +1,64 @@
+"""What the prompts tell a model to write really builds and passes."""
+
+import pytest
+from kernelgrove.prompts import load_templates
+from kernelgrove.schemas import Problem, VerifySettings
+from kernelgrove.verify import Builder, Verifier, extract_code
+from kernelgrove.verify.toolchain import cuda_home
+from standins import hardware
+
+SCALED_SUM = Problem.from_code("""
+import torch
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, a, b):
+        return (a + b) * self.scale
+
+
+def get_inputs():
+    return [torch.rand(256, 256), torch.rand(256, 256)]
+
+
+def get_init_inputs():
+    return []
+""")
+HOPPER = """
+#include <cuda.h>
+#undef __CUDA_NO_HALF_OPERATORS__
+#include <cuda_fp16.h>
+
+__global__ void hopper(__half *x) {
+    asm volatile("wgmma.fence.sync.aligned;");
+    x[0] = x[1] + x[2];
+}
+
+extern "C" void *encoder() {
+    void *pointer;
+    cudaDriverEntryPointQueryResult result;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &pointer, 12000, cudaEnableDefault, &result);
+    return pointer;
+}
+"""
+
+
+def test_the_cpp_example_is_verified():
+    with Verifier(VerifySettings(device="cpu")) as verifier:
+        verdict = verifier.verify(SCALED_SUM, extract_code(load_templates()["cpp.jinja"]))
+    assert verdict.status == "verified", verdict.detail
+
+
+@pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
+def test_the_cuda_example_builds_with_the_advice_for_hopper():
+    code = extract_code(load_templates()["cuda.jinja"]).replace("<cuda_runtime.h>", "<cuda_runtime.h>" + HOPPER)
+    advised = code.replace('"-O3"', '"-O3", "-gencode=arch=compute_90a,code=sm_90a"')
+    with Builder() as builder:
+        without, built = (
+            builder.build(SCALED_SUM, each, hardware(), VerifySettings(device="cuda")) for each in (code, advised)
+        )
+    assert "wgmma" in without.verdict.detail
+    assert built.verdict is None and len(built.header_free) == 1
