@@ -9,7 +9,7 @@ from pathlib import Path
 _KEYS = [
     re.compile(rf"{prefix}(?<!\w{prefix}){rest}")
     for prefix, rest in (
-        ("sk-", r"[\w-]{16,}"),
+        ("sk-", r"(?=[\w-]*\d)[\w-]{20,}"),  # not `sk-first_key_of_the_block`
         ("hf_", r"[A-Za-z0-9]{30,}"),
         ("gh[pousr]_", r"[A-Za-z0-9]{30,}"),
         ("A[KS]IA", r"[A-Z0-9]{16}"),
@@ -17,7 +17,11 @@ _KEYS = [
         ("Bearer ", r"[\w.~+/=-]{16,}"),
     )
 ]
-_HOME = re.compile(r"/(?<![\w.]/)(?:(?:home|Users)/[\w.@-]+|root\b)")
+_HOME = re.compile(r"/(?:(?:home|Users)/[\w.@-]+|root\b)")
+_OPERAND_END = re.compile(r"(?:[\w.)\]]|\+\+|--)(?<!\W-[IL])(\s*)\Z")
+_COMMENT = re.compile(r"#|//|/\*")
+_ONLY_A_PATH = re.compile(r"(?:/\w+){3}|/root/\w*\.[A-Za-z]+\b(?!\()|[/\w]*/\.[A-Za-z]")
+_HOME_AS_A_WORD = re.compile(r"/(?<=[A-Za-z] /)(?:(?:home|Users)/[\w.@-]+|root)(?=/|\.?(?:\s|$))")
 _SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _IN_MESSAGES = [
@@ -62,7 +66,7 @@ class Scrubber:
         for key in _KEYS:
             text = key.sub("<key>", text)
         for home in self._homes:
-            text = home.sub("~", text)
+            text = home.sub(lambda found: found[0] if _divides(found) else "~", text)
         return self._host.sub("<host>", text) if self._host_is_distinctive else text
 
     def message(self, text: str) -> str:
@@ -71,8 +75,18 @@ class Scrubber:
 
     def prose(self, text: str) -> str:
         """For text that may quote such output, from any machine."""
-        text = self.code(text)
+        text = _HOME_AS_A_WORD.sub("~", self.code(text))
         for clue, pattern, replacement in _IN_MESSAGES:
             if clue in text:
                 text = pattern.sub(replacement, text)
         return text
+
+
+def _divides(found: re.Match[str]) -> bool:
+    """Whether this slash is an operator, as in `x[i]/root` or `sum /root/n`, and begins no path."""
+    text, start = found.string, found.start()
+    operand = _OPERAND_END.search(text, max(0, start - 200), start)
+    if not operand or text.endswith(("\\n", "\\t"), 0, start):
+        return False
+    in_comment = _COMMENT.search(text, text.rfind("\n", 0, start) + 1, start)
+    return not operand[1] or not (in_comment or _ONLY_A_PATH.match(text, start))

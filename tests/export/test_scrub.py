@@ -6,7 +6,7 @@ import pytest
 from kernelgrove.export.scrub import Scrubber
 from kernelgrove.schemas import Author
 from kernelgrove.schemas.rows import CONFIGS
-from synthetic_runs import kernel
+from synthetic_runs import kernel, problem
 
 KEY = "sk-" + "made0up" * 5
 
@@ -75,3 +75,32 @@ def test_nothing_private_reaches_any_file(export, run):
     everything = repr([exported[config] for config in CONFIGS]) + repr(exported.summary)
     everything += (exported.folder / "README.md").read_text()
     assert [word for word in ("someone", KEY, "rack7") if word in everything] == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y[i] = x[i]/root;",
+        "y = (a + b)/root + f(x)/home/n + x[i++]/root",
+        "y = total /root/count",
+        "y = (total\n     /root)",
+        "y = x /root.sqrt()",
+        "int left = sk-first_key_of_this_block;",
+    ],
+)
+def test_arithmetic_is_no_path_or_key(code):
+    assert Scrubber().code(code) == code
+
+
+@pytest.mark.parametrize(
+    "code",
+    ['"/root"', "f(['-I/root/a', ' -L/home/someone'])", "x = 1  # from /home/someone", "'c++ /home/someone/a/b.cpp'"],
+)
+def test_a_home_folder_in_code_is_found(code):
+    assert "~" in (scrubbed := Scrubber().code(code)) and "root" not in scrubbed and "someone" not in scrubbed
+
+
+def test_a_division_by_root_is_exported_as_it_is(export, run):
+    of, code = problem("x[0]/root"), kernel(1) + "y = x[i]/root\n"
+    run.add(run.search(of), code, 2.0)
+    assert [(row["problem"], row["kernel"]) for row in export(run)["steps"]] == [(of.code, code)]
