@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .outputs import tell
+
 if TYPE_CHECKING:
     from ..export import ExportSummary
     from ..schemas import Problem
@@ -20,7 +22,7 @@ def export(
     min_speedup: Annotated[float, typer.Option(help="Only kernels this much faster than eager PyTorch.")] = 0.0,
     min_own_share: Annotated[float, typer.Option(help="Only kernels that take this part of the time, 0 to 1.")] = 0.0,
     precision: Annotated[list[str] | None, typer.Option(help="Only these classes, such as fp32,reduced.")] = None,
-    level: Annotated[str | None, typer.Option(help="Only these levels, such as 1,2.")] = None,
+    level: Annotated[list[str] | None, typer.Option(help="Only these levels, such as 1,2. Repeatable.")] = None,
     author: Annotated[
         list[str] | None, typer.Option(help="Only this model, or kind: model, rules, user, import. Repeatable.")
     ] = None,
@@ -32,8 +34,12 @@ def export(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="Drop a benchmark's problems, sizes aside. Repeatable.")
     ] = None,
-    test_share: Annotated[float, typer.Option(help="The part of the problem families to hold out.")] = 0.1,
-    licence: Annotated[str, typer.Option("--license", help="The Hub's identifier of the dataset's licence.")] = "mit",
+    test_share: Annotated[
+        float | None, typer.Option(help="The part of the problem families to hold out. Default: 0.1.")
+    ] = None,
+    licence: Annotated[
+        str | None, typer.Option("--license", help="A licence's Hub identifier. Default: the folder's own, else mit.")
+    ] = None,
     push: Annotated[str | None, typer.Option(metavar="REPO", help="Publish to this Hub dataset, privately.")] = None,
     public: Annotated[bool, typer.Option("--public", help="With --push: let everyone see it.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")] = False,
@@ -62,14 +68,14 @@ def export(
                 "min_speedup": min_speedup,
                 "min_own_share": min_own_share,
                 "precisions": [name.strip() for names in precision or () for name in names.split(",")],
-                "levels": () if level is None else parse_numbers(level),
+                "levels": [number for numbers in level or () for number in parse_numbers(numbers)],
                 "authors": author or (),
                 "max_per_problem": max_per_problem,
                 "include_rules": include_rules,
                 "reasoning": reasoning,
                 "exclude": [problem for source in exclude or () for problem in _benchmark(source)],
-                "test_share": test_share,
-                "license": licence.lower(),
+                **({} if test_share is None else {"test_share": test_share}),
+                **({} if licence is None else {"license": licence.lower()}),
             }
         )
     except ValidationError as error:
@@ -80,11 +86,10 @@ def export(
     summary = export_dataset(runs, out, settings)
     if not as_json:
         _print_table(summary, out)
-    if warning := _warning(summary):
-        typer.echo(f"kernelgrove: {warning}", err=True)
+    tell(filter(None, [*summary.notes, _warning(summary)]))
     if push and (own := summary.origins.get("unstated")):
         notice = f"the whole source of your own problems ({own} of unstated origin) is pushed"
-        typer.echo(f"kernelgrove: {notice}, under --license {settings.license}", err=True)
+        tell([f"{notice}, under --license {summary.license}"])
     url = push_dataset(out, push, public) if push else None
     if as_json:
         typer.echo(json.dumps({**summary.model_dump(mode="json"), "out": str(out), "url": url}))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from . import options
+from .outputs import tell
 
 
 def package(
@@ -26,6 +27,7 @@ def package(
     from .terminal import printable
 
     summary = package_kernels(runs, out, everything=everything)
+    tell(summary.notes)
     if as_json:
         typer.echo(summary.model_dump_json())
         return

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from . import options
+from .outputs import tell
 
 
 def report(
@@ -26,5 +27,5 @@ def report(
     from ..export import write_report
 
     out = out or (runs[0] if len(runs) == 1 else Path()) / "report.html"
-    write_report(runs, out)
+    tell(write_report(runs, out))
     typer.echo(json.dumps({"out": str(out)}) if as_json else f"Wrote {out}")

@@ -14,7 +14,7 @@ from ..generate.driver.progress import Listener, Progress
 from ..generate.driver.settings import Settings
 from ..generate.driver.summary import Summary, status
 from ..schemas import InputError, KernelgroveError
-from .outputs import write_outputs
+from .outputs import check_outputs, write_outputs
 
 LINE_EVERY_S = 30
 BOTTLENECKS = {"model": "the model", "build": "building", "gpu": "the GPU", "cpu": "judging on the CPU"}
@@ -74,6 +74,7 @@ class Terminal(Listener):
 
 def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], as_json: bool) -> None:
     """Shows the work, then writes the outputs and the table: after a pause too, of what there is so far."""
+    check_outputs(run)
     stopped: KernelgroveError | None = None
     # Ray prints news of lost nodes to stdout, which is for the result alone.
     with contextlib.closing(Terminal(settings)) as terminal, contextlib.redirect_stdout(sys.stderr):

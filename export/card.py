@@ -1,44 +1,77 @@
 """The dataset card. Its YAML header is what tells `datasets` which files make up each config."""
 
+import re
+from pathlib import Path
+from typing import Any
+
 import yaml
 
 from ..schemas.rows import CONFIGS, Row
 from .dedup import NEAR
 from .files import render
 from .runs import LEAST_REAL_GAIN
-from .settings import ExportSettings
 from .summary import ExportSummary
 
 CARD_FILE = "README.md"
+_HEADER = re.compile(rb"\s*(?:\xef\xbb\xbf)?---\r?\n(.*?\n)---", re.DOTALL)
 _AUTHORS = {"model": "model-written", "rules": "rule-written", "user": "given by the user", "import": "imported"}
 
 
-def render_card(summary: ExportSummary, settings: ExportSettings) -> str:
-    # `datasets` cannot load a config without rows, so the header leaves it out.
-    present = {name: config for name, config in summary.configs.items() if config.rows}
+def render_card(summary: ExportSummary) -> str:
     header = {
-        "license": settings.license,
+        "license": summary.license,
         "task_categories": ["text-generation"],
         "tags": ["kernelgrove", "code", "kernels", "synthetic"],
-        "configs": [
-            {
-                "config_name": name,
-                "default": name == next(iter(present)),
-                "data_files": [{"split": split, "path": list(files)} for split, files in config.files.items()],
-            }
-            for name, config in present.items()
-        ],
+        "configs": _configs(summary),
     }
     return render(
         "card.md",
         header=yaml.safe_dump(header, sort_keys=False),
         summary=summary,
-        present=present,
+        present={name: config for name, config in summary.configs.items() if config.rows},
         row_types=CONFIGS,
         shared_columns=Row.model_fields,
         author_kinds=_AUTHORS,
-        license=settings.license,
+        license=summary.license,
         near=NEAR,
         least_gain=f"{LEAST_REAL_GAIN - 1:.0%}",
         from_kernelbench=any("kernelbench" in origin.lower() for origin in summary.origins),
     )
+
+
+def update_header(card: Path, summary: ExportSummary, earlier: ExportSummary | None) -> list[str]:
+    """A card that the user changed must still name the current shards, or no config loads. Their text stays."""
+    text = card.read_bytes() if card.is_file() else b""
+    found = _HEADER.match(text)
+    try:
+        header: Any = yaml.safe_load(found[1]) if found else None
+        theirs = [config for config in header.get("configs") or () if config["config_name"] not in CONFIGS]
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+        return [f"{card} has no header that names the data files, so the configs will not load; copy in ours"]
+    assert found
+    wanted: dict[str, object] = {"configs": [*_configs(summary), *theirs]}
+    if earlier and summary.license != earlier.license:
+        wanted["license"] = summary.license
+    changed, lines = [key for key in wanted if header.get(key) != wanted[key]], found[1]
+    for key in changed:  # One key at a time, so that their comments and layout stay.
+        entry = yaml.safe_dump({key: wanted[key]}, sort_keys=False).encode()
+        old = re.search(rb"^%b *:.*\n(?:[- ].*\n|\r?\n|#.*\n(?=[- ]))*" % key.encode(), lines, re.MULTILINE)
+        lines = lines[: old.start()] + entry + lines[old.end() :] if old else lines + entry
+    if not changed:
+        return []
+    (partial := card.with_name(f".{card.name}")).write_bytes(text[: found.start(1)] + lines + text[found.end(1) :])
+    partial.replace(card)
+    return [f"Updated only {' and '.join(changed)} in the header of your {card}"]
+
+
+def _configs(summary: ExportSummary) -> list[dict[str, Any]]:
+    # `datasets` cannot load a config without rows, so the header leaves it out.
+    present = [(name, config) for name, config in summary.configs.items() if config.rows]
+    return [
+        {
+            "config_name": name,
+            "default": place == 0,
+            "data_files": [{"split": split, "path": list(files)} for split, files in config.files.items()],
+        }
+        for place, (name, config) in enumerate(present)
+    ]

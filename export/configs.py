@@ -42,13 +42,13 @@ class RowMaker:
         yield from map(self._repair, selection.repairs)
         yield from self._attempts(selection.attempts)
 
-    def rl(self, task: Task, best_speedup: float | None) -> RlRow:
+    def rl(self, task: Task, best: Attempt | None) -> RlRow:
         return RlRow(
-            **self._common(content_id(*task), task),
+            **self._common(content_id(*task), task, best),
             prompt=(self._prompt(task, None),),
             problem=self._problem_code,
             accepted_precision=task.accepted_precision,
-            best_speedup=best_speedup,
+            best_speedup=best.speedup if best else None,
         )
 
     def _steps(self, steps: Sequence[Step], judged: Sequence[Attempt]) -> Iterator[StepRow]:
@@ -62,7 +62,7 @@ class RowMaker:
             assert verdict.timing and verdict.precision
             brood = broods[origin.search_id, origin.parent]
             yield StepRow(
-                **self._common(attempt.id, attempt.task),
+                **self._common(attempt.id, attempt.task, attempt),
                 problem=self._problem_code,
                 parent_id=next((up.attempt.id for up in step.upwards() if up is not step and up in kept), None),
                 parent_kernel=self._code(origin.parent) if origin.parent else None,
@@ -71,6 +71,8 @@ class RowMaker:
                 category=origin.idea.category,
                 kernel=self._code(attempt),
                 speedup=attempt.speedup,
+                own_draw_speedup=attempt.final.own_draw_speedup,
+                timed_on=verdict.timing.timed_on,
                 kernel_ms=verdict.timing.candidate_ms,
                 vs_eager=verdict.timing.eager,
                 vs_same_precision=verdict.timing.same_precision,
@@ -97,7 +99,7 @@ class RowMaker:
         end = path[-1].attempt
         questions = [self._prompt(end.task, None), *(prompts.ask_more(step.attempt.speedup) for step in path[:-1])]
         return TrajectoryRow(
-            **self._common(end.id, end.task),
+            **self._common(end.id, end.task, *(step.attempt for step in path)),
             problem=self._problem_code,
             steps=tuple(
                 TrajectoryStep(
@@ -106,11 +108,13 @@ class RowMaker:
                     category=step.origin.idea.category,
                     kernel=self._code(step.attempt),
                     speedup=step.attempt.speedup,
+                    own_draw_speedup=step.attempt.final.own_draw_speedup,
                     author=self._author(step.attempt.author),
                 )
                 for step in path
             ),
             speedup=end.speedup,
+            own_draw_speedup=end.final.own_draw_speedup,
             messages=tuple(
                 message
                 for question, step in zip(questions, path, strict=True)
@@ -123,11 +127,12 @@ class RowMaker:
         # The reasoning behind a repair, or behind a step that replaced its ancestor, answers another prompt.
         reasoning = self._reasoning(attempt) if origin is attempt and not attempt.repairs else None
         return SftRow(
-            **self._common(attempt.id, attempt.task),
+            **self._common(attempt.id, attempt.task, attempt),
             prompt=(self._prompt(attempt.task, origin.parent),),
             completion=(self._answer(origin, attempt, reasoning),),
             category=origin.idea.category,
             speedup=attempt.speedup,
+            own_draw_speedup=attempt.final.own_draw_speedup,
             gain=step.gain,
             author=self._author(attempt.author),
         )
@@ -135,7 +140,7 @@ class RowMaker:
     def _dpo(self, step: Step, rejected: Attempt) -> DpoRow:
         chosen = step.attempt
         return DpoRow(
-            **self._common(content_id(chosen.id, rejected.id), chosen.task),
+            **self._common(content_id(chosen.id, rejected.id), chosen.task, chosen, rejected),
             prompt=(self._prompt(chosen.task, step.origin.parent),),
             chosen=(self._answer(step.origin, chosen),),
             rejected=(self._answer(rejected, rejected),),
@@ -143,6 +148,8 @@ class RowMaker:
             rejected_id=rejected.id,
             chosen_speedup=chosen.speedup,
             rejected_speedup=rejected.speedup if rejected.verified else None,
+            chosen_own_draw_speedup=chosen.final.own_draw_speedup,
+            rejected_own_draw_speedup=rejected.final.own_draw_speedup,
             rejected_status=rejected.final.status,
         )
 
@@ -151,7 +158,7 @@ class RowMaker:
         assert failed
         feedback = self._detail(failed)
         return RepairRow(
-            **self._common(fix.id, fix.task),
+            **self._common(fix.id, fix.task, fix),
             prompt=(
                 self._prompt(fix.task, failed.parent),
                 self._answer(failed, failed),
@@ -162,6 +169,7 @@ class RowMaker:
             failed_status=failed.final.status,
             feedback=feedback,
             speedup=fix.speedup,
+            own_draw_speedup=fix.final.own_draw_speedup,
             author=self._author(fix.author),
         )
 
@@ -172,7 +180,7 @@ class RowMaker:
             while parent and parent not in kept:
                 parent = parent.parent
             yield AttemptRow(
-                **self._common(attempt.id, attempt.task),
+                **self._common(attempt.id, attempt.task, attempt),
                 problem=self._problem_code,
                 search_id=attempt.search_id,
                 round=attempt.round,
@@ -185,11 +193,12 @@ class RowMaker:
                 label=None if attempt.final.status in NEVER_A_LABEL else attempt.verified,
                 detail=self._detail(attempt),
                 speedup=attempt.speedup if attempt.verified else None,
+                own_draw_speedup=attempt.final.own_draw_speedup,
                 precision=attempt.final.precision,
                 author=self._author(attempt.author),
             )
 
-    def _common(self, row_id: str, task: Task) -> dict[str, Any]:
+    def _common(self, row_id: str, task: Task, *judged: Attempt | None) -> dict[str, Any]:
         problem = self._problem
         return {
             "id": row_id,
@@ -202,10 +211,13 @@ class RowMaker:
             "device": task.device,
             "backend": task.backend,
             "mode": task.mode,
+            "older_checks": any(attempt.final.older_checks for attempt in judged if attempt),
         }
 
     def _prompt(self, task: Task, parent: Attempt | None) -> Message:
-        text = prompts.task_text(task, self._problem_code, self._runs.hardware.get(task.hardware))
+        facts = self._runs.qualifications.get(task)
+        updated = facts.updated_inputs if facts else ()
+        text = prompts.task_text(task, self._problem_code, self._runs.hardware.get(task.hardware), updated)
         if parent is None:
             return prompts.ask_translation(text)
         return prompts.ask_improvement(text, self._code(parent), parent.speedup)

@@ -8,33 +8,70 @@ from tqdm import tqdm
 
 from ..schemas import InputError, KernelgroveError
 from ..schemas.rows import CONFIGS, Row
-from .card import CARD_FILE, render_card
+from .card import CARD_FILE, render_card, update_header
 from .configs import RowMaker
 from .families import family, split_of
-from .files import staging_folder
 from .fingerprints import fingerprints_ahead
+from .folder import Digests, output_folder
 from .runs import Attempt, Runs, Task, load_runs
 from .scrub import Scrubber
 from .selection import Selection
 from .settings import ExportSettings
-from .shards import ShardWriter, is_shard
-from .summary import SUMMARY_FILE, ExportSummary, Tally
+from .shards import ShardWriter, is_shard, read_ids
+from .summary import SUMMARY_FILE, ExportSummary, Tally, read_summary
+from .winners import best_of, older_checks_note
 
 _CONFIG_OF = {row_type: config for config, row_type in CONFIGS.items()}
 
 
 def export_dataset(runs: Sequence[Path], out: Path, settings: ExportSettings | None = None) -> ExportSummary:
-    """Writes the dataset of the runs to `out`, replacing an earlier export there. The same runs give the same bytes."""
+    """Writes the dataset of the runs to `out`. The same runs give the same bytes.
+
+    An earlier export there is replaced, but for what the user changed or added.
+    """
     settings, out = settings or ExportSettings(), Path(out)
     loaded = load_runs([Path(run) for run in runs])
     _check_authors(loaded, settings)
     try:
-        with staging_folder(out, SUMMARY_FILE) as staging:
-            summary = _write(loaded, settings, staging)
-            _publish(staging, out, summary)
+        with output_folder(out, SUMMARY_FILE, _infer_files) as folder:
+            earlier = read_summary(out)
+            if earlier and "license" not in settings.model_fields_set:
+                settings = settings.model_copy(update={"license": earlier.license})
+            summary = _write(loaded, settings, folder.staging)
+            if not summary.configs["steps"].rows and earlier and _would_lose_steps(out, earlier, loaded):
+                raise InputError(f"no verified step is left to export, and {out} has some; delete it to replace it")
+            card_is_theirs = folder.is_theirs(CARD_FILE)
+            notes = folder.publish()
+            if card_is_theirs:
+                notes += update_header(out / CARD_FILE, summary, earlier)
     except OSError as error:
         raise KernelgroveError(f"cannot write the dataset to {out}: {error.strerror or error}") from None
-    return summary
+    if older := summary.configs["steps"].older_checks:
+        notes.append(older_checks_note(older, summary.configs["steps"].rows, "steps", str(out)))
+    return summary.model_copy(update={"notes": tuple(notes)})
+
+
+def earlier_settings(out: Path) -> ExportSettings:
+    """Those of the export in a run's own folder, which at first holds nothing out."""
+    earlier = read_summary(out)
+    stored = earlier.settings if earlier else {}
+    if "exclude" in stored:
+        raise InputError(f"{out} was exported with --exclude; repeat that command to bring it up to date")
+    return ExportSettings.model_validate({"test_share": 0.0, **stored})
+
+
+def _would_lose_steps(out: Path, earlier: ExportSummary, runs: Runs) -> bool:
+    """A step that these runs have since refuted is no loss."""
+    refuted = {one.id for one in runs.attempts.values() if one.first.status == "verified" and not one.verified}
+    shards = (out / name for names in earlier.configs["steps"].files.values() for name in names)
+    return any(not refuted.issuperset(read_ids(shard)) for shard in shards if shard.is_file())
+
+
+def _infer_files(out: Path) -> Digests:
+    """A shard's name ends in its digest."""
+    names = (path.relative_to(out).as_posix() for path in out.glob("*/*.parquet"))
+    shards = {name: [Path(name).stem.rpartition("-")[2]] for name in names if is_shard(name)}
+    return {SUMMARY_FILE: [], CARD_FILE: [], **shards}
 
 
 def _write(runs: Runs, settings: ExportSettings, folder: Path) -> ExportSummary:
@@ -49,8 +86,8 @@ def _write(runs: Runs, settings: ExportSettings, folder: Path) -> ExportSummary:
     for writer in writers.values():
         writer.close()
     summary = tally.summary(runs, settings, writers)
-    (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    (folder / CARD_FILE).write_text(render_card(summary, settings), encoding="utf-8")
+    (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=2, exclude={"notes"}) + "\n", encoding="utf-8")
+    (folder / CARD_FILE).write_text(render_card(summary), encoding="utf-8")
     return summary
 
 
@@ -95,23 +132,10 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
             if reason := barred or (None if runs.qualifications[task].verifiable else "unverifiable"):
                 tally.dropped["rl"][reason] += 1
             else:
-                yield split, maker.rl(task, max((each.speedup for each in attempts if each.verified), default=None))
+                yield split, maker.rl(task, best_of(attempts))
 
 
 def _check_authors(runs: Runs, settings: ExportSettings) -> None:
     known = {word for attempt in runs.attempts.values() for word in (attempt.author.kind, attempt.author.name)}
     if unknown := sorted(set(settings.authors) - known):
         raise InputError(f"no kernel here is by {', '.join(unknown)}; the authors are: {', '.join(sorted(known))}")
-
-
-def _publish(staging: Path, out: Path, summary: ExportSummary) -> None:
-    """The card names the shards, so it moves after them, and the old ones go only then."""
-    for name in (SUMMARY_FILE, *summary.shards, CARD_FILE):
-        (out / name).parent.mkdir(exist_ok=True)
-        (staging / name).replace(out / name)
-    current = set(summary.shards)
-    for path in list(out.glob("*/*.parquet")):
-        if is_shard(name := path.relative_to(out).as_posix()) and name not in current:
-            path.unlink()
-            if not any(path.parent.iterdir()):
-                path.parent.rmdir()

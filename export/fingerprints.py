@@ -1,6 +1,8 @@
 """What the dedup compares of a kernel. Making these is half of an export's work, so other cores do it ahead."""
 
 import os
+import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -54,7 +56,9 @@ def fingerprints_ahead(groups: Sequence[Sequence[Attempt]]) -> Iterator[Fingerpr
     # Unlike the standard pools, this one neither forks nor runs the user's script again.
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = ProcessPoolExecutor(
+        workers, initializer=_end_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     waiting: deque[Iterator[tuple[str | None, Fingerprint]]] = deque()
     try:
         for group in groups:
@@ -68,6 +72,17 @@ def fingerprints_ahead(groups: Sequence[Sequence[Attempt]]) -> Iterator[Fingerpr
         raise KernelgroveError("a process that compares kernels was killed, perhaps for lack of memory") from None
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    """A killed export cannot stop its workers, so each watches for that itself."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _shingles(tokens: list[str]) -> NDArray[np.uint32]:

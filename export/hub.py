@@ -5,7 +5,7 @@ from pathlib import Path
 from ..schemas import InputError, KernelgroveError
 from .card import CARD_FILE
 from .shards import is_shard
-from .summary import SUMMARY_FILE, ExportSummary
+from .summary import SUMMARY_FILE, read_summary
 
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN to a token that may write there"
 
@@ -56,10 +56,8 @@ def push_dataset(folder: Path, repo: str, public: bool = False) -> str:
 
 
 def _files(folder: Path) -> list[str]:
-    try:
-        summary = ExportSummary.model_validate_json((folder / SUMMARY_FILE).read_bytes())
-    except (OSError, ValueError):
-        raise InputError(f"{folder} is not an export: it has no readable {SUMMARY_FILE}") from None
+    if (summary := read_summary(folder)) is None:
+        raise InputError(f"{folder} is not an export: it has no readable {SUMMARY_FILE}")
     if not summary.configs["steps"].rows:  # The push would delete the steps that are published.
         raise InputError(f"{folder} holds no verified step, so there is nothing to push")
     names = [*summary.shards, SUMMARY_FILE, CARD_FILE]

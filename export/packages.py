@@ -1,6 +1,7 @@
 """Runs in, a folder of kernels out that work without kernelgrove."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
@@ -8,25 +9,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..schemas import Device, Frozen, KernelgroveError, Precision, Problem, content_id, package_version
-from .files import render, staging_folder
+from ..schemas import Device, Frozen, InputError, KernelgroveError, Precision, Problem, content_id, package_version
+from .files import render
+from .folder import NEWER, Digests, output_folder
 from .runs import Attempt, Runs, load_runs
 from .scrub import Scrubber
-from .winners import class_winners, doubt, trail
+from .winners import class_winners, doubt, older_checks_note, trail
 
 SUMMARY_FILE = "kernelgrove-kernels.json"
 COLLECTION = "grove_kernels"
 _DROPIN = Path(__file__).parent / "dropin"
 _VERIFIER_MATCHING = Path(__file__).parents[1] / "verify/candidate/weights.py"
-# With what `pip install` leaves behind, which would bring old kernels into the next wheel.
-_OURS = ("packages", "not-packaged", "kernelbench", COLLECTION, "build", f"{COLLECTION}.egg-info")
 _ASKS_FOR_THE_STREAM = re.compile(r"current_stream|getCurrentCUDAStream|CurrentRawStream|@triton")
-_REASONS = {
+_DOUBTS = {
     "slower-than-pytorch": "slower than PyTorch",
     "within-the-noise": "not faster than PyTorch beyond the noise",
     "measured-once": "measured only once; run the same command with --recheck",
-    "private-text": "its text holds a key, a home folder or a host name",
 }
+_REASONS = {**_DOUBTS, "private-text": "its text holds a key, a home folder or a host name"}
 
 
 class BestKernel(Frozen):
@@ -42,7 +42,11 @@ class BestKernel(Frozen):
     mode: str
     precision: Precision
     speedup: float
-    """Over eager PyTorch."""
+    """Over eager PyTorch: the lowest on the problem's own draw and on ordinary data."""
+    own_draw_speedup: float | None = None
+    """On the problem's own draw alone."""
+    older_checks: bool = True
+    """It was judged before release 0.2's checks, as was all in a collection that lacks this field."""
     packaged: bool
     caveat: str | None
     """Why it is not packaged by default."""
@@ -57,37 +61,78 @@ class PackageSummary(Frozen):
     kernels: tuple[BestKernel, ...]
     without_kernel: dict[str, str]
     """Why a problem has no verified kernel, by its name and id."""
+    older_checks: int = 0
+    """How many of the kernels were judged before release 0.2's checks."""
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as which of their files were kept. They are not stored."""
 
 
 def package_kernels(runs: Sequence[Path], out: Path, *, everything: bool = False) -> PackageSummary:
-    """Writes the best kernels of the runs to `out`, replacing an earlier collection there.
+    """Writes the best kernels of the runs to `out`, replacing an earlier collection but for what the user changed.
 
     Only winners that were measured again and beat PyTorch beyond the noise become packages, unless `everything`.
     """
     loaded, out = load_runs([Path(run) for run in runs]), Path(out)
     try:
-        with staging_folder(out, SUMMARY_FILE) as staging:
-            summary = _write(loaded, staging, everything)
-            (staging / SUMMARY_FILE).replace(out / SUMMARY_FILE)
-            new = list(staging.iterdir())
-            for name in _OURS:
-                if (out / name).exists():
-                    (out / name).rename(staging / f"old-{name}")
-            for path in new:
-                path.replace(out / path.name)
+        with output_folder(out, SUMMARY_FILE, _infer_files) as folder:
+            # Our figures, digests and library would not be those of a kernel that the user has tuned.
+            names = (f"packages/{path.name}" for path in out.glob("packages/*"))
+            tuned = [name for name in names if folder.changed_under(f"{name}/build")]
+            summary = _write(loaded, folder.staging, everything, tuned)
+            if not any(kernel.packaged for kernel in summary.kernels) and _would_lose_packages(out, loaded):
+                raise InputError(f"no kernel is left to package, and {out} has some; delete it to replace it")
+            notes = folder.publish(hold=tuned)
     except OSError as error:
         raise KernelgroveError(f"cannot write the kernels to {out}: {error.strerror or error}") from None
-    return summary
+    if summary.older_checks:
+        notes.append(older_checks_note(summary.older_checks, len(summary.kernels), "kernels", "RUN/dataset"))
+    return summary.model_copy(update={"notes": tuple(notes)})
 
 
-def _write(runs: Runs, folder: Path, everything: bool) -> PackageSummary:
+def packaged_everything(out: Path) -> bool:
+    """Whether the collection there was made with `everything`."""
+    return any(kernel.packaged and kernel.caveat in _DOUBTS.values() for kernel in _earlier_kernels(out))
+
+
+def _earlier_kernels(out: Path) -> tuple[BestKernel, ...]:
+    try:
+        return PackageSummary.model_validate_json((out / SUMMARY_FILE).read_bytes()).kernels
+    except (OSError, ValueError):
+        return ()
+
+
+def _would_lose_packages(out: Path, runs: Runs) -> bool:
+    """A package whose kernel these runs have since refuted, or found no faster, is no loss."""
+    winners = (runs.attempts.get(kernel.candidate_id) for kernel in _earlier_kernels(out) if kernel.packaged)
+    return any(winner is None or (winner.verified and doubt(winner) in (None, "measured-once")) for winner in winners)
+
+
+def _infer_files(out: Path) -> Digests:
+    """A package's metadata lists the digests of its code."""
+    names = [SUMMARY_FILE, "README.md", "pyproject.toml", f"{COLLECTION}/__init__.py", f"{COLLECTION}/index.json"]
+    names += (path.relative_to(out).as_posix() for path in out.glob("kernelbench/*/level_*_sample_0_kernel.py"))
+    known: Digests = {}
+    for kernel in _earlier_kernels(out):
+        if not kernel.packaged:
+            names.append(kernel.path)
+            continue
+        build = f"{kernel.path}/build/torch-{kernel.device}"
+        names += [f"{kernel.path}/README.md", f"{kernel.path}/measurements.json", f"{build}/metadata.json"]
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            digests = json.loads((out / build / "metadata.json").read_bytes())["digest"]["files"]
+            known |= {f"{build}/{name}": [base64.b64decode(text).hex()] for name, text in digests.items()}
+    return {name: [] for name in names} | known
+
+
+def _write(runs: Runs, folder: Path, everything: bool, tuned: Sequence[str]) -> PackageSummary:
     scrubber, kernels = Scrubber(), []
     winners = sorted(class_winners(runs), key=lambda one: (_order(runs.problems[one.task.problem_id]), -one.speedup))
     for winner in winners:
         problem, code = runs.problems[winner.task.problem_id], winner.code or ""
         objection = "private-text" if scrubber.code(code) != code else doubt(winner)
         kernel = _describe(runs, winner, objection, everything)
-        kernels.append(kernel)
+        changed = {"caveat": f"changed by you, so not verified; the figures are those of {NEWER}/{kernel.path}"}
+        kernels.append(kernel.model_copy(update=changed) if kernel.path in tuned else kernel)
         if kernel.packaged:
             _write_package(runs, winner, kernel, folder / kernel.path, scrubber)
             if name := _kernelbench_file(problem, kernel):
@@ -96,7 +141,10 @@ def _write(runs: Runs, folder: Path, everything: bool) -> PackageSummary:
         else:
             _put(folder / kernel.path, code)
     summary = PackageSummary(
-        kernelgrove=package_version(), kernels=tuple(kernels), without_kernel=_without_kernel(runs, kernels, scrubber)
+        kernelgrove=package_version(),
+        kernels=tuple(kernels),
+        without_kernel=_without_kernel(runs, kernels, scrubber),
+        older_checks=sum(kernel.older_checks for kernel in kernels),
     )
     packaged = [kernel for kernel in kernels if kernel.packaged]
     index: dict[str, list[dict[str, Any]]] = {}
@@ -109,7 +157,7 @@ def _write(runs: Runs, folder: Path, everything: bool) -> PackageSummary:
     _put(folder / "pyproject.toml", render("collection.toml", kernels=packaged, version=version, einops=needs_einops))
     kernelbench = sorted(path.name for path in folder.glob("kernelbench/*"))
     _put(folder / "README.md", render("collection.md", summary=summary, packaged=packaged, kernelbench=kernelbench))
-    _put(folder / SUMMARY_FILE, _json(summary.model_dump()))
+    _put(folder / SUMMARY_FILE, _json(summary.model_dump(exclude={"notes"})))
     return summary
 
 
@@ -132,6 +180,8 @@ def _describe(runs: Runs, winner: Attempt, objection: str | None, everything: bo
         mode=task.mode,
         precision=precision,
         speedup=winner.speedup,
+        own_draw_speedup=winner.final.own_draw_speedup,
+        older_checks=winner.final.older_checks,
         packaged=packaged,
         caveat=objection and _REASONS[objection],
         path=f"packages/{name}" if packaged else f"not-packaged/{objection}/{name}.py",
@@ -146,6 +196,7 @@ def _write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path
         "init_inputs": facts.init_inputs,
         "inputs": {spec.name: spec.model_dump(exclude={"name"}) for spec in facts.inputs},
         "other_inputs": facts.other_inputs,
+        "updated_inputs": facts.updated_inputs,
         "weights": {spec.name: (spec.shape, spec.dtype) for spec in facts.weights},
         "stale_buffers": verdict.stale_buffers,
         "default_stream_only": kernel.device == "cuda" and not _ASKS_FOR_THE_STREAM.search(winner.code or ""),
@@ -154,7 +205,10 @@ def _write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path
     matching = _VERIFIER_MATCHING.read_text(encoding="utf-8").replace("..device.tensors", ".watch")
     files = {
         "__init__.py": (_DROPIN / "entry.py").read_bytes(),
-        **{f"{name}.py": (_DROPIN / f"{name}.py").read_bytes() for name in ("guard", "instance", "loader", "watch")},
+        **{
+            f"{name}.py": (_DROPIN / f"{name}.py").read_bytes()
+            for name in ("guard", "instance", "loader", "updates", "watch")
+        },
         "weights.py": matching.encode(),
         "kernel.py": _encoded(winner.code or ""),
         "reference.py": _encoded(problem.code),
@@ -180,6 +234,7 @@ def _write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path
             "category": step.idea.category,
             "idea": scrubber.prose(step.idea.text),
             "speedup": step.speedup or None,
+            "own_draw_speedup": step.final.own_draw_speedup,
             "author": step.author.model_dump(),
         }
         for step in trail(winner)

@@ -5,6 +5,7 @@ built from the problem, the hardware and the parent alone.
 """
 
 import re
+from collections.abc import Sequence
 
 from ..schemas import Hardware, Message
 from .runs import Task
@@ -25,8 +26,9 @@ Make this PyTorch model faster on {hardware} with your own {language}.
 {problem}
 
 Write one Python file that defines `ModelNew`, with the constructor, `state_dict` names and outputs of `Model` in \
-{mode} mode. It must be right for any values and weights of these shapes, and leave its inputs unchanged. {precision}
+{mode} mode. It must be right for any values and weights of these shapes, and {inputs}. {precision}
 """
+_UPDATES = "update argument {} (counted from 0) in place as `Model` does, leaving the others unchanged"
 _PARENT = """
 Here is a verified version.
 
@@ -38,7 +40,7 @@ _FORM = "State your idea, then give the whole file in one code block."
 _REPAIR = "The verifier's verdict is `{status}`.\n\n{detail}\n\nMend it, and give the whole file in one code block."
 
 
-def task_text(task: Task, problem: str, hardware: Hardware | None) -> str:
+def task_text(task: Task, problem: str, hardware: Hardware | None, updated_inputs: Sequence[str]) -> str:
     device = task.hardware
     if hardware:
         gpu = f"compute capability {hardware.arch}, {hardware.processors} multiprocessors"
@@ -48,6 +50,7 @@ def task_text(task: Task, problem: str, hardware: Hardware | None) -> str:
         language=_LANGUAGES[task.backend],
         problem=_fenced(problem),
         mode="training" if task.mode == "train" else "eval",
+        inputs=_UPDATES.format(", ".join(updated_inputs)) if updated_inputs else "leave its inputs unchanged",
         precision=_PRECISIONS[task.accepted_precision],
     )
 

@@ -63,6 +63,9 @@ class Outcome:
     status: Status
     precision: Precision | None
     eager: Ratio | None
+    own_draw_speedup: float | None
+    older_checks: bool
+    """It was reached before release 0.2, whose checks are stricter."""
     own_kernel_share: float | None
     has_detail: bool
 
@@ -174,6 +177,7 @@ def load_runs(paths: Sequence[Path]) -> Runs:
                 ) from None
         reader.finish()
     _share_rechecks(runs)
+    _replace_older_verdicts(runs)
     return runs
 
 
@@ -287,6 +291,8 @@ class _Reader:
             status=verdict.status,
             precision=verdict.precision,
             eager=verdict.timing.eager if verdict.timing else None,
+            own_draw_speedup=verdict.timing.on_own_draw.median if verdict.timing else None,
+            older_checks=_has_older_checks(verdict),
             own_kernel_share=verdict.own_kernel_share,
             has_detail=bool(verdict.detail),
         )
@@ -295,11 +301,31 @@ class _Reader:
 def _share_rechecks(runs: Runs) -> None:
     """A recheck judges a text, so it also outranks the first verdict of each copy. A failed one outranks all."""
     rechecks = [attempt for attempt in runs.attempts.values() if attempt.final.rechecked]
-    rechecks.sort(key=lambda attempt: (not attempt.verified, attempt.final.time))
+    rechecks.sort(key=lambda attempt: (not attempt.final.older_checks, not attempt.verified, attempt.final.time))
     decisive = {(attempt.task, attempt.code_id): attempt.final for attempt in rechecks}
     for attempt in runs.attempts.values():
-        if attempt.verified:
-            attempt.final = decisive.get((attempt.task, attempt.code_id), attempt.final)
+        recheck = decisive.get((attempt.task, attempt.code_id))
+        if attempt.verified and recheck and recheck.older_checks <= attempt.final.older_checks:
+            attempt.final = recheck
+
+
+def _replace_older_verdicts(runs: Runs) -> None:
+    """Where a text was verified again under today's checks, as by an import, its steps take that verdict."""
+
+    def text(attempt: Attempt) -> object:
+        return attempt.task.contest, attempt.task.accepted_precision, attempt.code_id
+
+    fresh = (
+        one for one in runs.attempts.values() if not one.final.older_checks and one.final.status != "harness_error"
+    )
+    newest = {text(one): one.final for one in sorted(fresh, key=lambda one: (not one.verified, one.final.time))}
+    for attempt in runs.attempts.values():
+        if attempt.verified and attempt.final.older_checks:
+            attempt.final = newest.get(text(attempt), attempt.final)
+
+
+def _has_older_checks(verdict: Verdict) -> bool:
+    return bool(verdict.environment and verdict.environment.kernelgrove.startswith(("0.0.", "0.1.")))
 
 
 def _start_time(path: Path) -> float:

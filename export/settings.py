@@ -23,10 +23,10 @@ class ExportSettings(Frozen):
     """Begin the completions of `sft` and `repair` with the model's reasoning, where it gave any."""
     exclude: tuple[Problem, ...] = ()
     """A benchmark. Problems of the same families are left out of every config."""
-    test_share: float = Field(default=0.0, ge=0, lt=1)
+    test_share: float = Field(default=0.1, ge=0, lt=1)
     """The expected part of the problem families that is held out."""
     license: str = Field(default="mit", pattern=r"^[a-z0-9][a-z0-9.+-]*$")
-    """One of the Hub's licence identifiers."""
+    """One of the Hub's licence identifiers. If none is given, an earlier export in the same folder keeps its own."""
 
     def wants(self, author: Author) -> bool:
         return not self.authors or author.name in self.authors or author.kind in self.authors

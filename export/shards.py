@@ -1,6 +1,5 @@
 """Typed parquet shards, each named by its content: `datasets` caches by file name, and would serve stale rows."""
 
-import hashlib
 import re
 import types
 import typing
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from ..schemas.rows import CONFIGS, Row
+from .folder import digest
 
 SHARD_BYTES = 256 << 20
 _ROWS_PER_GROUP = 256  # what a streaming reader, and this writer, hold at once
@@ -21,6 +21,13 @@ _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.boo
 
 def is_shard(relative_path: str) -> bool:
     return bool(_SHARD.fullmatch(relative_path))
+
+
+def read_ids(shard: Path) -> list[str]:
+    try:
+        return pq.read_table(shard, columns=["id"])["id"].to_pylist()
+    except pa.ArrowException:
+        return []
 
 
 def arrow_type(annotation: Any) -> pa.DataType:
@@ -65,9 +72,7 @@ class ShardWriter:
         if self._writer:
             self._writer.close()
             self._writer = None
-            with self._unnamed.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-            self.files.append(f"{self._stem}-{len(self.files):05d}-{digest}.parquet")
+            self.files.append(f"{self._stem}-{len(self.files):05d}-{digest(self._unnamed)[:16]}.parquet")
             self._unnamed.rename(self._folder / self.files[-1])
 
     def _write_group(self) -> None:

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..schemas import Frozen, package_version
 from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row, StepRow
@@ -16,6 +17,8 @@ SUMMARY_FILE = "kernelgrove.json"
 
 class ConfigSummary(Frozen):
     rows: int
+    older_checks: int = 0
+    """The rows that were judged before release 0.2's checks."""
     splits: dict[str, int]
     """Rows by split. An empty split is left out."""
     files: dict[str, tuple[str, ...]]
@@ -38,7 +41,7 @@ class ExportSummary(Frozen):
     format: int = DATASET_FORMAT_VERSION
     kernelgrove: str
     settings: dict[str, object]
-    """Those that differ from the defaults."""
+    """`test_share`, and the others that differ from the defaults."""
     funnel: dict[str, int]
     """Tokens, replies, ideas, candidates, judged, verified."""
     tokens_estimated: bool = False
@@ -50,10 +53,23 @@ class ExportSummary(Frozen):
     """Rows of `attempts`, by kind of author and name."""
     origins: dict[str, int]
     """Problems, by whom to credit."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of this export, such as which of their files were kept. They are not stored."""
+
+    @property
+    def license(self) -> str:
+        return str(self.settings.get("license", ExportSettings().license))
 
     @property
     def shards(self) -> list[str]:
         return [name for config in self.configs.values() for names in config.files.values() for name in names]
+
+
+def read_summary(folder: Path) -> ExportSummary | None:
+    try:
+        return ExportSummary.model_validate_json((folder / SUMMARY_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 class Tally:
@@ -64,9 +80,11 @@ class Tally:
         self._best: dict[str, dict[str, tuple[bool, float, bool]]] = defaultdict(dict)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, str] = {}
+        self._older = Counter[type[Row]]()
 
     def see(self, row: Row) -> None:
         self._origins[row.problem_id] = row.origin or "unstated"
+        self._older[type(row)] += row.older_checks
         if isinstance(row, AttemptRow):
             self._authors[row.author.kind][row.author.name] += 1
         elif isinstance(row, StepRow):
@@ -78,6 +96,7 @@ class Tally:
         self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]
     ) -> ExportSummary:
         changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"exclude"})
+        changed["test_share"] = settings.test_share
         if settings.exclude:
             changed["exclude"] = f"{len(settings.exclude)} problems"
         return ExportSummary(
@@ -102,6 +121,7 @@ class Tally:
         splits = {split: writers[config, split] for split in ("train", "test") if (config, split) in writers}
         return ConfigSummary(
             rows=sum(writer.rows for writer in splits.values()),
+            older_checks=self._older[CONFIGS[config]],
             splits={split: writer.rows for split, writer in splits.items()},
             files={split: tuple(writer.files) for split, writer in splits.items()},
             dropped=dict(sorted((+self.dropped[config]).items())),

@@ -13,7 +13,17 @@ Doubt = Literal["slower-than-pytorch", "within-the-noise", "measured-once"]
 def best_of(attempts: Iterable[Attempt]) -> Attempt | None:
     """A kernel that was measured twice outranks the rest, whose speedups may be luck. Of copies, the first wins."""
     verified = (attempt for attempt in attempts if attempt.verified)
-    return max(verified, key=lambda one: (one.final.rechecked, one.speedup, -one.round), default=None)
+    return max(
+        verified,
+        key=lambda one: (
+            one.final.rechecked,
+            not one.final.older_checks,
+            one.speedup,
+            one.author.kind != "import",
+            -one.round,
+        ),
+        default=None,
+    )
 
 
 def class_winners(runs: Runs) -> list[Attempt]:
@@ -47,3 +57,10 @@ def trail(attempt: Attempt) -> list[Attempt]:
     while parent := steps[-1].parent:
         steps.append(parent)
     return steps[::-1]
+
+
+def older_checks_note(older: int, total: int, things: str, dataset: str) -> str:
+    return (
+        f"{older:,} of {total:,} {things} were judged before release 0.2's checks. To verify them again, run"
+        f" `kernelgrove import {dataset} --out NEW_RUN`, then export or package NEW_RUN with the old runs"
+    )

@@ -6,7 +6,8 @@ from .base import Frozen
 from .search import Author, Category, Message
 from .verdict import Device, Environment, Errors, Precision, Ratio, Status
 
-DATASET_FORMAT_VERSION = 1
+DATASET_FORMAT_VERSION = 2
+"""Format 1 lacks the columns that have a default here."""
 
 
 class Row(Frozen):
@@ -30,6 +31,8 @@ class Row(Frozen):
     """The language that was asked for."""
     mode: Literal["train", "eval"]
     """The mode that the model is run in."""
+    older_checks: bool = True
+    """A verdict in it is from before release 0.2's checks: timed on the problem's own draw alone, and less sure."""
 
 
 class Siblings(Frozen):
@@ -58,7 +61,11 @@ class StepRow(Row):
     kernel: str
     """A Python file that defines `ModelNew`: the very text that was verified."""
     speedup: float
-    """Eager PyTorch's time over the kernel's."""
+    """Eager PyTorch's time over the kernel's: the lowest on the problem's own draw and on ordinary data."""
+    own_draw_speedup: float | None = None
+    """`speedup` on the problem's own draw alone."""
+    timed_on: str = "own"
+    """The kind of data on which `speedup` was measured; `own` is the problem's own draw."""
     kernel_ms: float
     """The time of one call."""
     vs_eager: Ratio
@@ -99,6 +106,7 @@ class TrajectoryStep(Frozen):
     category: Category
     kernel: str
     speedup: float
+    own_draw_speedup: float | None = None
     author: Author
 
 
@@ -111,6 +119,8 @@ class TrajectoryRow(Row):
     """Each idea with its kernel and speedup, in order."""
     speedup: float
     """That of the last step, which need not be the fastest."""
+    own_draw_speedup: float | None = None
+    """`speedup` on the problem's own draw alone."""
     messages: tuple[Message, ...]
     """The same steps as a conversation."""
 
@@ -129,6 +139,8 @@ class SftRow(TrainingRow):
     """The kind of idea."""
     speedup: float
     """Over eager PyTorch."""
+    own_draw_speedup: float | None = None
+    """`speedup` on the problem's own draw alone."""
     gain: float | None
     """Over the kernel in the prompt; null for a translation."""
     author: Author
@@ -150,6 +162,10 @@ class DpoRow(TrainingRow):
     """Over eager PyTorch."""
     rejected_speedup: float | None
     """Null when the sibling is wrong."""
+    chosen_own_draw_speedup: float | None = None
+    """`chosen_speedup` on the problem's own draw alone."""
+    rejected_own_draw_speedup: float | None = None
+    """The same for the sibling."""
     rejected_status: Status
     """`verified` when the sibling is only slower."""
 
@@ -167,6 +183,8 @@ class RepairRow(TrainingRow):
     """What the verifier said of it."""
     speedup: float
     """Of the fix, over eager PyTorch."""
+    own_draw_speedup: float | None = None
+    """`speedup` on the problem's own draw alone."""
     author: Author
     """Who wrote the fix."""
 
@@ -179,7 +197,7 @@ class RlRow(TrainingRow):
     accepted_precision: Literal["fp32", "reduced", "loose"]
     """The least exact class that the prompt allows."""
     best_speedup: float | None
-    """The best that the searches reached; null if they verified nothing."""
+    """That of the best kernel that the searches found; null if they verified nothing."""
 
 
 class AttemptRow(Row):
@@ -209,6 +227,8 @@ class AttemptRow(Row):
     """The verifier's feedback."""
     speedup: float | None
     """Over eager PyTorch; null unless verified."""
+    own_draw_speedup: float | None = None
+    """`speedup` on the problem's own draw alone."""
     precision: Precision | None
     """Null unless verified."""
     author: Author

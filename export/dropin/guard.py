@@ -11,6 +11,7 @@ import torch
 
 from .instance import Instance, own_randomness
 from .loader import HERE, Loader, Unusable
+from .updates import overlap
 from .watch import state_of
 
 VERIFIED: dict[str, Any] = json.loads((HERE / "verified.json").read_text(encoding="utf-8"))
@@ -56,9 +57,12 @@ class Guard:
                 objection = _unverified_stream() or self._prepare(model, problem, device)
                 if objection is None and self._instance:
                     self.reason = None
+                    updated = [leaves[name] for name in VERIFIED["updated_inputs"]]
                     if self._instance.checked:
-                        return self._instance(arguments)
-                    return self._first_call(self._instance, arguments, reference)
+                        return self._instance(arguments, updated)
+                    # Before release 0.2, nobody looked whether the reference updates an argument.
+                    updated = tensors if VERIFIED["older_checks"] else updated
+                    return self._first_call(self._instance, arguments, updated, reference)
         assert objection
         self._object(*objection)
         if self._instance:
@@ -99,9 +103,11 @@ class Guard:
             self._never = "unusable", str(error)
         return self._never
 
-    def _first_call(self, instance: Instance, arguments: Sequence[Any], reference: Any) -> Any:
+    def _first_call(
+        self, instance: Instance, arguments: Sequence[Any], updated: Sequence[torch.Tensor], reference: Any
+    ) -> Any:
         try:
-            output, fault = instance.first_call(arguments, reference)
+            output, fault = instance.first_call(arguments, updated, reference)
         except Unusable as error:
             output, fault = reference(), str(error)
         if fault:
@@ -144,6 +150,9 @@ def _unverified_inputs(leaves: dict[str, Any]) -> tuple[str, str] | None:
             return "strides", f"argument {name} has strides {leaf.stride()}, not the verified {tuple(spec['strides'])}"
         if leaf.data_ptr() % ALIGNMENT:
             return "alignment", f"argument {name} does not start on a {ALIGNMENT}-byte boundary; clone it"
+    for name in VERIFIED["updated_inputs"]:
+        if any(other != name and overlap(leaves[name], leaves[other]) for other in specs):
+            return "overlap", f"argument {name} is updated in place, and shares memory with another"
     return None
 
 

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.graph import increment_version
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .loader import Loader, Unusable
+from .updates import restore, shares_memory
 from .watch import Watch, state_of
 from .weights import match_weights
 
@@ -57,18 +59,32 @@ class Instance:
             self.watch.mark(touched)
         return True
 
-    def first_call(self, arguments: Sequence[Any], reference: Callable[[], Any]) -> tuple[Any, str | None]:
-        """Runs both. Gives the kernel's output, or the reference's and what is wrong with the kernel's."""
-        with self._starting(), torch.no_grad():
-            output = self._module(*arguments)
+    def first_call(
+        self, arguments: Sequence[Any], updated: Sequence[torch.Tensor], reference: Callable[[], Any]
+    ) -> tuple[Any, str | None]:
+        """Runs both. Gives the kernel's output, or the reference's and what is wrong with the kernel's.
+
+        The arguments in `updated` end as one call of the reference leaves them.
+        """
+        before = [one.detach().clone() for one in updated]
+        try:
+            with self._starting(), torch.no_grad():
+                output = self._module(*arguments)
+                after = [one.clone() for one in updated]
+        finally:
+            restore(updated, before)
         # A kernel that holds on to its output, as a CUDA graph does, would overwrite one result with the next.
-        storages = [StorageWeakRef(one.untyped_storage()) for one in _tensors(output)]
-        output = _cloned(output)
+        storages = [
+            StorageWeakRef(one.untyped_storage()) for one in _tensors(output) if not shares_memory(one, updated)
+        ]
+        output = _cloned(output, updated)
         self._keeps_output = not all(storage.expired() for storage in storages)
         buffers = {name: one.clone() for name, one in self._theirs.items() if name not in self._parameters}
         expected = reference()
         if not _close(output, expected):
             return expected, "its first output here differs from the reference's"
+        if not all(map(_updated_alike, before, after, updated)):
+            return expected, "it does not update its arguments as the reference does"
         # Strides are not judged, but a caller's `view` counts on the reference's.
         pairs = zip(_tensors(output), _tensors(expected), strict=False)
         self._restrides = any(wanted.is_contiguous() and not got.is_contiguous() for got, wanted in pairs)
@@ -80,7 +96,7 @@ class Instance:
         self.checked = True
         return _contiguous(output) if self._restrides else output, None
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any], updated: Sequence[torch.Tensor]) -> Any:
         if self._switches:
             with _switched(self._switches):
                 output = self._module(*arguments)
@@ -88,7 +104,9 @@ class Instance:
             output = self._module(*arguments)
         if self._moving:
             self._hand_back()
-        output = _cloned(output) if self._keeps_output else output
+        if updated:
+            increment_version(updated)  # Autograd cannot see a write through a pointer.
+        output = _cloned(output, updated) if self._keeps_output else output
         return _contiguous(output) if self._restrides else output
 
     def _hand_back(self) -> None:
@@ -165,13 +183,21 @@ def _contiguous(output: Any) -> Any:
     return tree_map_only(torch.Tensor, torch.Tensor.contiguous, output)
 
 
-def _cloned(output: Any) -> Any:
-    return tree_map_only(torch.Tensor, torch.Tensor.clone, output)
+def _cloned(output: Any, updated: Sequence[torch.Tensor]) -> Any:
+    """A view of an argument that is updated, such as a cache that is handed back, stays one."""
+    return tree_map_only(torch.Tensor, lambda one: one if shares_memory(one, updated) else one.clone(), output)
 
 
 def _same(theirs: torch.Tensor, ours: torch.Tensor) -> bool:
     alike = (theirs.device, theirs.dtype, theirs.numel()) == (ours.device, ours.dtype, ours.numel())
     return alike and torch.equal(theirs, ours.reshape(theirs.shape))
+
+
+def _updated_alike(before: torch.Tensor, ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+    """Compares what either side wrote: one new row would not show in a comparison of the whole cache."""
+    we_wrote, they_wrote = ours != before, theirs != before
+    written = we_wrote | they_wrote
+    return bool(we_wrote.any() or not they_wrote.any()) and _close(ours[written], theirs.detach()[written])
 
 
 def _close(output: Any, expected: Any) -> bool:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ...schemas import InputError, KernelgroveError, package_version
+from ...schemas import package_version
 from ..files import TEMPLATES, render
 from ..fingerprints import fingerprints_ahead
 from ..runs import Attempt, Task, load_runs
@@ -21,6 +20,7 @@ from ..selection import Selection
 from ..settings import ExportSettings
 from ..summary import ExportSummary
 from ..winners import best_of
+from .file import check_page, write_page
 from .overview import Board, funnel, spending
 from .trees import Tree
 
@@ -29,14 +29,14 @@ CODE_CHARACTERS = 250_000_000
 _SCRIPTS = ("report-charts.js", "report-overview.js", "report-problem.js")
 
 
-def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | None = None) -> None:
+def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | None = None) -> list[str]:
     """Writes one self-contained page about the runs, which may still be going on.
 
     The funnel ends in the rows of `dataset`, or else in those that an export with default settings would have.
+    Returns what the user should be told. A file at `out` that is not our own unchanged report is refused.
     """
     out = Path(out)
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise InputError(f"{out} is no name for the report: give a file that ends in .html")
+    check_page(out)
     loaded, scrubber = load_runs([Path(run) for run in runs]), Scrubber()
     tasks: dict[tuple[str, str, str], Task] = {
         task.contest: task for task in (*loaded.searches.values(), *loaded.qualifications)
@@ -77,22 +77,9 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
     }
     script = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    _replace(out, render("report.html", overview=_packed(overview), trees=trees, script=script, digest=digest))
+    return write_page(out, render("report.html", overview=_packed(overview), trees=trees, script=script, digest=digest))
 
 
 def _packed(value: Any) -> str:
     """Base64 cannot end its element, and the browser unpacks a problem only when it is opened."""
     return base64.b64encode(zlib.compress(json.dumps(value, separators=(",", ":")).encode())).decode()
-
-
-def _replace(out: Path, page: str) -> None:
-    partial = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_text(page, encoding="utf-8")
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise KernelgroveError(f"cannot write the report to {out}: {error.strerror or error}") from None

@@ -38,7 +38,7 @@ def export(tmp_path_factory):
     def export(*runs, out=None, **settings):
         out = out or tmp_path_factory.mktemp("dataset")
         paths = [run.save() if isinstance(run, RunBuilder) else run for run in runs]
-        return Exported(out, export_dataset(paths, out, ExportSettings(**settings)))
+        return Exported(out, export_dataset(paths, out, ExportSettings(**{"test_share": 0} | settings)))
 
     return export
 

@@ -44,7 +44,7 @@ def test_a_push_of_ones_own_problems_says_that_their_source_goes_too(push, run):
 
 
 def holds_the_export(hub, folder, *others):
-    exported = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+    exported = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("[!.]*.*")}
     return {name: data for name, data in hub.files.items() if name not in (".gitattributes", *others)} == exported
 
 

@@ -358,3 +358,34 @@ def test_a_kernel_that_misfires_here_gives_way_to_the_reference(package, monkeyp
     kernel = package(change=change)
     with warnings.catch_warnings(action="ignore"), pytest.warns(kernel.KernelWarning, match=reason):
         assert reason_after_checking(kernel, kernel.ModelNew())
+
+
+def counting(folder, kernel_too=True):
+    """Both count their calls in the first row of the argument."""
+    reference, kernel = folder / "reference.py", folder / "kernel.py"
+    reference.write_text(reference.read_text().replace("        return x *", "        x[0] += 1\n        return x *"))
+    if kernel_too:
+        kernel.write_text(
+            kernel.read_text().replace("        y = torch", "        data.data[0] += 1\n        y = torch")
+        )
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_argument_that_the_reference_updates_is_updated_once_a_call(package, mode):
+    kernel = package(change=counting, updated_inputs=["0"], older_checks=False)
+    model, reference = kernel.ModelNew(), kernel.Model()
+    reference.load_state_dict(model.state_dict())
+    with mode():
+        ours, theirs = torch.zeros(64, 1024), torch.zeros(64, 1024)
+        for calls in (1, 2, 3):
+            torch.testing.assert_close(model(ours), reference(theirs))
+            assert torch.equal(ours, theirs) and ours[0, 0] == calls and model.fallback_reason is None
+
+
+@pytest.mark.parametrize("verified", [{"updated_inputs": ["0"], "older_checks": False}, {"older_checks": True}])
+def test_a_kernel_that_skips_the_update_gives_way_to_the_reference(package, verified):
+    kernel = package(change=lambda folder: counting(folder, kernel_too=False), **verified)
+    model, x = kernel.ModelNew(), torch.full((64, 1024), 1000.0)
+    with pytest.warns(kernel.KernelWarning, match="does not update its arguments"):
+        model(x), model(x)
+    assert x[0, 0] == 1002

@@ -13,6 +13,7 @@ import jsonschema
 import pytest
 from huggingface_hub import DatasetCard
 from kernelgrove.export import dedup, fingerprints, shards
+from kernelgrove.export.folder import MANIFEST
 from kernelgrove.schemas import InputError, KernelgroveError
 from kernelgrove.schemas.json_schemas import FOLDER
 from kernelgrove.schemas.rows import CONFIGS
@@ -76,7 +77,13 @@ def test_a_new_export_serves_no_stale_rows(export, load, run):
     run.recheck(root, 1.5)
     second = export(run, out=first.folder)
     assert load(first.folder, "steps")["train"]["speedup"] == [2.0, 1.5]
-    assert set(contents(first.folder)) == {*second.summary.shards, "README.md", "kernelgrove.json", "notes.txt"}
+    assert set(contents(first.folder)) == {
+        *second.summary.shards,
+        "README.md",
+        "kernelgrove.json",
+        "notes.txt",
+        MANIFEST,
+    }
 
 
 def test_a_large_split_takes_several_shards(export, load, grown, monkeypatch):
