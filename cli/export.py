@@ -99,9 +99,9 @@ def export(
 
 def _benchmark(source: str) -> list["Problem"]:
     """All of it, even what this machine could not run: a problem that was passed over would get into the dataset."""
-    from ..export.families import defines_model
     from ..generate.problems.sources import find
     from ..schemas import InputError, Problem
+    from ..schemas.families import defines_model
 
     def refuse(fault: str) -> None:
         raise InputError(f"--exclude needs every problem of the benchmark: {fault}")

@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
+from ..schemas.ranking import LEAST_REAL_GAIN
 from ..schemas.rows import CONFIGS, Row
 from .dedup import NEAR
 from .files import render
-from .runs import LEAST_REAL_GAIN
 from .summary import ExportSummary
 
 CARD_FILE = "README.md"

@@ -7,10 +7,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..schemas import InputError, KernelgroveError
+from ..schemas.families import family, split_of
 from ..schemas.rows import CONFIGS, Row
 from .card import CARD_FILE, render_card, update_header
 from .configs import RowMaker
-from .families import family, split_of
 from .fingerprints import fingerprints_ahead
 from .folder import Digests, output_folder
 from .runs import Attempt, Runs, Task, load_runs
@@ -126,6 +126,7 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
         selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
         for config, reasons in selection.dropped.items():
             tally.dropped[config] += reasons
+        tally.see_best(best_of(step.attempt for step in selection.steps))
         maker = RowMaker(runs, problem, family_id, scrubber, settings.reasoning)
         yield from ((split, row) for row in maker.rows(selection, attempts))
         for task in tasks[contest]:

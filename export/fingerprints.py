@@ -15,7 +15,7 @@ from datasketch import MinHash
 from numpy.typing import NDArray
 
 from ..schemas import KernelgroveError
-from .canonical import canonical
+from ..schemas.canonical import canonical
 from .runs import Attempt
 
 PERMUTATIONS = 128

@@ -30,10 +30,8 @@ from ..schemas import (
     VerifySettings,
     content_id,
 )
+from ..schemas.ranking import LEAST_REAL_GAIN, Standing, beats, standing
 from ..schemas.runlog import Position, locate_records
-
-# An interval covers the noise within one process. Two processes differ by up to this much more.
-LEAST_REAL_GAIN = 1.02
 
 
 class Task(NamedTuple):
@@ -59,15 +57,21 @@ class Outcome:
     run: Path
     position: Position
     time: float
-    rechecked: bool
+    standing: Standing
     status: Status
     precision: Precision | None
     eager: Ratio | None
     own_draw_speedup: float | None
-    older_checks: bool
-    """It was reached before release 0.2, whose checks are stricter."""
     own_kernel_share: float | None
     has_detail: bool
+
+    @property
+    def rechecked(self) -> bool:
+        return self.standing.rechecked
+
+    @property
+    def older_checks(self) -> bool:
+        return not self.standing.current_checks
 
     @property
     def verdict(self) -> Verdict:
@@ -122,12 +126,16 @@ class Attempt:
     @property
     def speedup(self) -> float:
         """Zero unless verified, so that failures sort last."""
-        return self.final.eager.median if self.final.eager else 0.0
+        return self.final.standing.speedup
+
+    @property
+    def rank(self) -> tuple[Standing, bool, int]:
+        """The greatest is the best. Of copies that is the earliest, and not an import, which has no idea."""
+        return self.final.standing, self.author.kind != "import", -self.round
 
     def beats(self, other: "Attempt", by: float = LEAST_REAL_GAIN) -> bool:
         """Both are verified, and this one is faster beyond the noise."""
-        mine, theirs = self.final.eager, other.final.eager
-        return bool(mine and theirs and mine.low > theirs.high and mine.median >= by * theirs.median)
+        return beats(self.final.eager, other.final.eager, by)
 
 
 class Spend(NamedTuple):
@@ -287,12 +295,11 @@ class _Reader:
             run=self.path,
             position=position,
             time=record.time,
-            rechecked=isinstance(record, Rechecked),
+            standing=standing(verdict, rechecked=isinstance(record, Rechecked)),
             status=verdict.status,
             precision=verdict.precision,
             eager=verdict.timing.eager if verdict.timing else None,
             own_draw_speedup=verdict.timing.on_own_draw.median if verdict.timing else None,
-            older_checks=_has_older_checks(verdict),
             own_kernel_share=verdict.own_kernel_share,
             has_detail=bool(verdict.detail),
         )
@@ -322,10 +329,6 @@ def _replace_older_verdicts(runs: Runs) -> None:
     for attempt in runs.attempts.values():
         if attempt.verified and attempt.final.older_checks:
             attempt.final = newest.get(text(attempt), attempt.final)
-
-
-def _has_older_checks(verdict: Verdict) -> bool:
-    return bool(verdict.environment and verdict.environment.kernelgrove.startswith(("0.0.", "0.1.")))
 
 
 def _start_time(path: Path) -> float:

@@ -5,6 +5,8 @@ import re
 import socket
 from pathlib import Path
 
+from ..schemas.paths import without_paths
+
 # Each pattern begins with a literal, which lets `re` skip through a kernel at the speed of `str.find`.
 _KEYS = [
     re.compile(rf"{prefix}(?<!\w{prefix}){rest}")
@@ -27,9 +29,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _IN_MESSAGES = [
     (clue, re.compile(pattern), replacement)
     for clue, pattern, replacement in (
-        ("://", r"://[^\s/'\"]+", "://<host>"),
-        # Home folders can be mounted anywhere, so an absolute path keeps only its last part.
-        ("/", r"(?:(?<![\w.)\]>/])|(?<=\s-[IL]))~?/(?:[\w.@+=~-]+/+)+(?=[\w.])", ".../"),
         ("@", r"(?<![\w.-])[\w.-]{2,}@(?![A-Z]+_\d|libcu|plt\b)[A-Za-z][\w.-]{2,}", "<host>"),  # no symbol versions
         ("=", r"\b(\w*(?:KEY|TOKEN|SECRET|PASSWORD)=)\S+", r"\1<key>"),
         ("ip-", r"\bip(?:-\d{1,3}){4}[\w.-]*", "<host>"),
@@ -75,7 +74,7 @@ class Scrubber:
 
     def prose(self, text: str) -> str:
         """For text that may quote such output, from any machine."""
-        text = _HOME_AS_A_WORD.sub("~", self.code(text))
+        text = without_paths(_HOME_AS_A_WORD.sub("~", self.code(text)))
         for clue, pattern, replacement in _IN_MESSAGES:
             if clue in text:
                 text = pattern.sub(replacement, text)

@@ -35,22 +35,12 @@ class Selection:
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
 
         self._filtered = {attempt: self._filter(attempt) for attempt in attempts}
-        # A kernel that passes the filters must not give way to a duplicate that does not.
-        # Nor may a step, which has an idea, give way to an import of it.
         self._verified = sorted(
             (attempt for attempt in attempts if attempt.verified),
-            key=lambda attempt: (
-                bool(self._filtered[attempt]),
-                -attempt.speedup,
-                attempt.author.kind == "import",
-                attempt.round,
-                attempt.id,
-            ),
+            key=lambda attempt: (bool(self._filtered[attempt]), -attempt.speedup, attempt.round, attempt.id),
         )
-        # Nor a winner that was measured again to a twin whose one measurement was lucky.
-        keepers_first = sorted(
-            self._verified, key=lambda one: (bool(self._filtered[one]), one.final.older_checks, not one.final.rechecked)
-        )
+        # A kernel that passes the filters must not give way to a duplicate that does not.
+        keepers_first = sorted(self._verified, key=lambda one: (not self._filtered[one], one.rank), reverse=True)
         self._duplicates = {} if barred else find_duplicates(keepers_first, fingerprints)
         self._steps = {step.attempt: step for step in link_steps(self._verified, self._duplicates)}
 

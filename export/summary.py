@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..schemas import Frozen, package_version
-from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row, StepRow
-from .runs import Runs
+from ..schemas import Frozen, Ratio, package_version
+from ..schemas.ranking import beats_baseline
+from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row
+from .runs import Attempt, Runs
 from .settings import ExportSettings
 from .shards import ShardWriter
-from .winners import beyond_the_noise
 
 SUMMARY_FILE = "kernelgrove.json"
 
@@ -77,7 +77,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
-        self._best: dict[str, dict[str, tuple[bool, float, bool]]] = defaultdict(dict)
+        self._best: dict[str, list[Ratio]] = defaultdict(list)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, str] = {}
         self._older = Counter[type[Row]]()
@@ -87,10 +87,10 @@ class Tally:
         self._older[type(row)] += row.older_checks
         if isinstance(row, AttemptRow):
             self._authors[row.author.kind][row.author.name] += 1
-        elif isinstance(row, StepRow):
-            # A step that was measured twice outranks the rest, whose speedups may be luck.
-            best, rank = self._best[row.hardware], (row.rechecked, row.speedup, beyond_the_noise(row.vs_eager))
-            best[row.problem_id] = max(best.get(row.problem_id, rank), rank)
+
+    def see_best(self, step: Attempt | None) -> None:
+        if step and step.final.eager:
+            self._best[step.task.hardware].append(step.final.eager)
 
     def summary(
         self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]
@@ -112,7 +112,7 @@ class Tally:
             },
             tokens_estimated=runs.tokens_estimated,
             configs={config: self._config(config, writers) for config in CONFIGS},
-            speedups={hardware: _speedups(list(best.values())) for hardware, best in sorted(self._best.items())},
+            speedups={hardware: _speedups(best) for hardware, best in sorted(self._best.items())},
             authors={kind: dict(sorted(names.items())) for kind, names in sorted(self._authors.items())},
             origins=dict(sorted(Counter(self._origins.values()).items())),
         )
@@ -128,11 +128,11 @@ class Tally:
         )
 
 
-def _speedups(best: list[tuple[bool, float, bool]]) -> Speedups:
-    medians = [median for _, median, _ in best]
+def _speedups(best: list[Ratio]) -> Speedups:
+    medians = [ratio.median for ratio in best]
     return Speedups(
         problems=len(best),
-        faster=sum(faster for _, _, faster in best),
+        faster=sum(map(beats_baseline, best)),
         geometric_mean=statistics.geometric_mean(medians),
         median=statistics.median(medians),
         best=max(medians),

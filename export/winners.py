@@ -4,26 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
-from ..schemas import Ratio
-from .runs import LEAST_REAL_GAIN, Attempt, Runs
+from ..schemas.ranking import beats_baseline
+from .runs import Attempt, Runs
 
 Doubt = Literal["slower-than-pytorch", "within-the-noise", "measured-once"]
 
 
 def best_of(attempts: Iterable[Attempt]) -> Attempt | None:
-    """A kernel that was measured twice outranks the rest, whose speedups may be luck. Of copies, the first wins."""
-    verified = (attempt for attempt in attempts if attempt.verified)
-    return max(
-        verified,
-        key=lambda one: (
-            one.final.rechecked,
-            not one.final.older_checks,
-            one.speedup,
-            one.author.kind != "import",
-            -one.round,
-        ),
-        default=None,
-    )
+    return max((attempt for attempt in attempts if attempt.verified), key=lambda one: one.rank, default=None)
 
 
 def class_winners(runs: Runs) -> list[Attempt]:
@@ -32,13 +20,7 @@ def class_winners(runs: Runs) -> list[Attempt]:
     for attempt in runs.attempts.values():
         if attempt.verified:
             classes[attempt.task.contest, attempt.final.precision].append(attempt)
-    # A noisy measurement with a high median must not displace a lead that is sure.
-    winners = (best_of(one for one in rivals if not doubt(one)) or best_of(rivals) for rivals in classes.values())
-    return [winner for winner in winners if winner]
-
-
-def beyond_the_noise(ratio: Ratio) -> bool:
-    return ratio.low > 1 and ratio.median >= LEAST_REAL_GAIN
+    return [winner for winner in map(best_of, classes.values()) if winner]
 
 
 def doubt(attempt: Attempt) -> Doubt | None:
@@ -46,7 +28,7 @@ def doubt(attempt: Attempt) -> Doubt | None:
     assert ratio
     if ratio.median < 1:
         return "slower-than-pytorch"
-    if not beyond_the_noise(ratio):
+    if not beats_baseline(ratio):
         return "within-the-noise"
     return None if attempt.final.rechecked else "measured-once"
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from .base import Frozen
+from .ranking import beats
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "reduced", "loose", "float16", "bfloat16"]
@@ -160,4 +161,4 @@ class Verdict(Frozen):
 
     def beats(self, other: "Verdict") -> bool:
         """Faster than another verified candidate of the same problem and hardware, beyond the noise of both."""
-        return bool(self.timing and other.timing and self.timing.eager.low > other.timing.eager.high)
+        return bool(self.timing and other.timing and beats(self.timing.eager, other.timing.eager))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernelgrove.export.canonical import canonical
+from kernelgrove.schemas.canonical import canonical
 from synthetic_runs import RunBuilder, kernel, problem
 
 BASE = kernel(1)

@@ -36,7 +36,7 @@ def machine(monkeypatch):
         ("someone@worker3: killed", "<host>: killed"),
         ("on ip-10-1-2-3.ec2.internal (10.1.2.3)", "on <host> (<host>)"),
         ("lost worker.lab.example.edu.", "lost <host>."),
-        ("http://name:word@worker:8000/v1 refused", "http://<host>/v1 refused"),
+        ("http://name:word@worker:8000/v1 refused", "http://<host> refused"),
         ("[worker3:4242] *** Process received signal", "[<host>:4242] *** Process received signal"),
         ("worker3:11:12 [0] NCCL INFO", "<host>:11:12 [0] NCCL INFO"),
         ("failed on host gpu-17", "failed on host <host>"),

@@ -2,19 +2,20 @@
 
 import ast
 
-from ..schemas import content_id
-from .canonical import Walk, parse
+from .base import content_id
+from .canonical import Walk
+from .python_source import NOT_PYTHON, parse_python
 
 
 def family(code: str) -> str:
     """Equal for problems whose models differ only in numbers, names, comments and layout, whatever their inputs."""
     try:
-        module = parse(code)
+        module = parse_python(code)
         walk = _WithoutSizes()
         for statement in module.body:
             if _describes_model(statement):
                 walk.visit(_WithoutBoilerplate().visit(statement))
-    except (SyntaxError, ValueError, RecursionError):
+    except NOT_PYTHON:
         return content_id(code)
     return walk.canonical().id
 
@@ -22,8 +23,8 @@ def family(code: str) -> str:
 def defines_model(code: str) -> bool:
     """Without that, a problem has no family to match others by."""
     try:
-        return any(isinstance(statement, ast.ClassDef) for statement in parse(code).body)
-    except (SyntaxError, ValueError, RecursionError):
+        return any(isinstance(statement, ast.ClassDef) for statement in parse_python(code).body)
+    except NOT_PYTHON:
         return False
 
 

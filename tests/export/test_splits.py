@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from kernelgrove.export.families import family, split_of
+from kernelgrove.schemas.families import family, split_of
 from kernelgrove.schemas.rows import CONFIGS
 from synthetic_runs import grown_run, kernel, problem
 

@@ -6,11 +6,11 @@ The C++ is split by one regular expression, because Pygments' lexer would take l
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..schemas import content_id
+from .base import content_id
+from .python_source import NOT_PYTHON, parse_python
 
 _CPP_TOKEN = re.compile(
     r"""\s*(?: //[^\n]* | /\*.*?(?:\*/|\Z) | \\\n
@@ -40,17 +40,11 @@ class Canonical:
 def canonical(code: str) -> Canonical:
     walk = Walk()
     try:
-        walk.visit(parse(code))
-    except (SyntaxError, ValueError, RecursionError):
+        walk.visit(parse_python(code))
+    except NOT_PYTHON:
         # Such as the syntax of a newer Python. Only an equal text is known to be the same.
         return Canonical(code.split(), content_id(code))
     return walk.canonical()
-
-
-def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # invalid escapes in C++ strings
-        return ast.parse(code)
 
 
 class Walk:
