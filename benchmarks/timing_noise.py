@@ -16,7 +16,7 @@ from kernelgrove.verify.build.extension import Entry
 from kernelgrove.verify.judge.candidate_process import CandidateProcess
 from kernelgrove.verify.judge.correctness import CorrectnessCheck
 from kernelgrove.verify.judge.referee import Referee
-from kernelgrove.verify.judge.timing import Timer
+from kernelgrove.verify.judge.timing import HEAD_START_MS, Timer
 from kernelgrove.verify.process.fork_server import ForkServer
 from kernelgrove.verify.process.sandbox import FOR_FAIR_TIMING
 
@@ -50,13 +50,14 @@ get_init_inputs = list
 
 def time_itself(referee: Referee, problem: Problem, candidate: CandidateProcess) -> Timing:
     """A verdict would be `no_kernel`, so this takes the steps that lead to the timing one by one."""
-    trials = referee._load(problem, frozenset())
+    trials = referee._load(problem, frozenset(), qualified=True)
     checks = CorrectnessCheck(trials, candidate, frugal=False)
     checks.load(Entry(code=problem.code, compiled=[]), referee.hardware(), referee._compiler)
-    trial = trials.timed()
+    trial = trials.own()
     assert trial is not None
     checks.check(trial, "traced")
-    return Timer(checks, trial, referee._stopwatch, referee.hardware()).run(thorough=False)
+    checks.head_start_ms = HEAD_START_MS
+    return Timer(checks, trial, referee._stopwatch, referee.hardware(), with_compiled=False).run(thorough=False)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from kernelgrove.verify import Problem
 from kernelgrove.verify.toolchain import cuda_home
 
 VERDICTS = Path(__file__).parent / "verdicts"
+BLIND_SPOTS = Path(__file__).parent / "blind_spots"
 RELU = "y[i] = x[i] < 0.f ? 0.f : x[i];"
 COPY = "y[i] = x[i];"
 ELEMENTWISE = "y = torch.empty_like(x)\nlaunch(x.numel(), x, y)\nreturn y"
@@ -30,8 +31,8 @@ H100 = Hardware(device="cuda", name="H100", arch="9.0", processors=132, memory_b
 needs_nvcc = pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
 
 
-def stored_problem(name):
-    return Problem.from_code((VERDICTS / "problems" / f"{name}.py").read_text(), name)
+def stored_problem(name, folder=VERDICTS):
+    return Problem.from_code((folder / "problems" / f"{name}.py").read_text(), name)
 
 
 def problem(forward, inputs="torch.rand(64, 1024)", init="", arguments="x"):

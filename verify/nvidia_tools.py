@@ -48,6 +48,7 @@ class ToolRun:
         }
         files = {
             "standalone.py": _SCRIPT.read_bytes(),
+            "instantiating.py": (_SCRIPT.parent / "device/instantiating.py").read_bytes(),
             "problem.py": problem.code.encode(),
             "candidate.py": entry.code.encode(),
             "job.pickle": pickle.dumps((libraries, settings.mode)),

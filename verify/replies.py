@@ -9,6 +9,7 @@ from collections.abc import Iterator
 _FENCE = re.compile(
     r"^[ \t>]*(?:.*?[:.] ?)?(?:`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))[ \t]*[\w+#.-]*[ \t]*$|(?<=\S)`{3,}$", re.M
 )
+_LONG_FENCE = re.compile(r"`{4,}")
 _TAGGED = re.compile(r"<(code|answer|kernel|python|solution)>(.*?)</\1>", re.S)
 _MENTION = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.M)
 _THINKING_ENDS = re.compile(r"</(?:think|thinking|reasoning)>")
@@ -26,7 +27,20 @@ def extract_code(reply: str) -> str | None:
     answer = _THINKING_ENDS.split(reply)[-1]
     if _THINKING_BEGINS.match(answer):
         return None  # Cut off while thinking: whatever is there is a draft.
-    blocks = list(_blocks(answer))
+    # A longer fence may hold shorter ones: in a string of the code, or around the code.
+    longest = max((len(run) for run in _LONG_FENCE.findall(answer)), default=0)
+    within_long = _last_candidate(list(_blocks(answer, longest))) if longest else None
+    if within_long and defines_model_new(within_long) and not _MENTION.search(answer.rpartition("`" * longest)[2]):
+        return within_long
+    return _last_candidate(list(_blocks(answer, 0)))
+
+
+def defines_model_new(code: str) -> bool:
+    tree = _parse(code)
+    return tree is not None and "ModelNew" in _bound_names(tree)
+
+
+def _last_candidate(blocks: list[tuple[str, bool]]) -> str | None:
     for index, (block, closed) in reversed(list(enumerate(blocks))):
         if defines_model_new(block):
             return _with_its_preamble(block, [earlier for earlier, _ in blocks[:index]])
@@ -35,16 +49,11 @@ def extract_code(reply: str) -> str | None:
     return None
 
 
-def defines_model_new(code: str) -> bool:
-    tree = _parse(code)
-    return tree is not None and "ModelNew" in _bound_names(tree)
-
-
-def _blocks(text: str) -> Iterator[tuple[str, bool]]:
+def _blocks(text: str, least_backticks: int) -> Iterator[tuple[str, bool]]:
     """Every stretch between fences, and whether one closed it. Fences are too often unpaired to tell in from out."""
     text = _TAGGED.sub(r"\n```\n\2\n```\n", text)
     start = 0
-    for fence in _FENCE.finditer(text):
+    for fence in (fence for fence in _FENCE.finditer(text) if "`" * least_backticks in fence[0]):
         yield _tidy(text[start : fence.start()]), start > 0
         start = fence.end()
     yield _tidy(text[start:]), False

@@ -32,8 +32,9 @@ def main() -> None:
 
     cpp_extension.load_inline = load_inline
     problem, candidate = map(importlib.import_module, ("problem", "candidate"))
+    instantiate = importlib.import_module("instantiating").instantiate
     with torch.no_grad(), torch.device("cuda"):
-        model = candidate.ModelNew(*problem.get_init_inputs()).cuda().train(mode == "train")
+        model = instantiate(candidate.ModelNew, problem.get_init_inputs()).cuda().train(mode == "train")
         inputs = [one.cuda() if torch.is_tensor(one) else one for one in problem.get_inputs()]
     with torch.no_grad():
         model(*inputs)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from ..schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
 from . import nvidia_tools
 from .build.builder import Build, Builder
-from .build.extension import Entry
+from .build.extension import Entry, Variant
 from .process.channel import send_files
 from .process.fork_server import Child
 from .refusal import DeviceTaken
@@ -32,6 +32,7 @@ class Verifier:
 
     def hardware(self) -> Hardware:
         if self._hardware is None:
+            self._fork_server.require_confinement(self.settings.allow_unconfined)
             self._hardware = self._ask("hardware")
         return self._hardware
 
@@ -58,7 +59,7 @@ class Verifier:
         return self._qualified[problem.id]
 
     def verify(self, problem: Problem, code: str, build: Build | None = None) -> Verdict:
-        """Raises only when this machine cannot judge at all: no compiler, or no such device."""
+        """Raises only when this machine cannot judge at all: no compiler, no such device, or no sandbox."""
         return self._judge(problem, code, build, again=False, compile_baseline=False)
 
     def verify_many(self, jobs: Iterable[tuple[Problem, str]]) -> Iterator[Verdict]:
@@ -77,7 +78,7 @@ class Verifier:
     def recheck(
         self, problem: Problem, code: str, build: Build | None = None, compile_baseline: bool = True
     ) -> Verdict:
-        """Measure a winner again: new seeds, the stock build, more pairs, and on CUDA under compute-sanitizer."""
+        """Measure a winner again: new seeds, the stock build, more pairs, and on CUDA a search for races."""
         return self._judge(problem, code, build, again=True, compile_baseline=compile_baseline)
 
     def counters(self, problem: Problem, code: str, build: Build | None = None) -> dict[str, dict[str, float]]:
@@ -85,7 +86,7 @@ class Verifier:
         if self.settings.device != "cuda":
             return {}
         build = build or self._builder.build(problem, code, self.hardware(), self.settings)
-        with self._start(nvidia_tools.counters_command(code), problem, self._entry(code, build, stock=False)) as ncu:
+        with self._start(nvidia_tools.counters_command(code), problem, self._entry(code, build, "quick")) as ncu:
             self._ask("unload")
             return nvidia_tools.read_counters(ncu.finish()[1])
 
@@ -111,11 +112,10 @@ class Verifier:
             build = build or self._builder.build(problem, code, hardware, self.settings, stock=again)
             if build.verdict is not None:
                 return build.verdict
-            entry = self._entry(code, build, stock=again)
             if again:
-                verdict = self._judge_again(problem, entry, compile_baseline)
+                verdict = self._judge_again(problem, code, build, compile_baseline)
             else:
-                verdict = self._ask_about(problem, "judge", entry, False, False)
+                verdict = self._ask_about(problem, "judge", self._entry(code, build, "quick"), False, False)
         except KernelgroveError as error:
             return Verdict(status="harness_error", detail=str(error))
         seconds = dict(verdict.seconds)
@@ -123,12 +123,24 @@ class Verifier:
             seconds[stage] = round(seconds.get(stage, 0) + spent, 4)
         return verdict.model_copy(update={"seconds": seconds})
 
-    def _entry(self, code: str, build: Build, stock: bool) -> Entry:
+    def _entry(self, code: str, build: Build, variant: Variant) -> Entry:
         """Without the libraries of another toolchain, which the referee builds again."""
-        ours = [one for key, one in build._compiled.items() if key == one.extension.key(self.hardware())]
-        return Entry(code=code, compiled=ours, stock=stock)
+        built = build._skewed if variant == "skewed" else build._compiled
+        ours = [one for key, one in built.items() if key == one.extension.key(self.hardware())]
+        return Entry(code=code, compiled=ours, variant=variant)
 
-    def _judge_again(self, problem: Problem, entry: Entry, compile_baseline: bool) -> Verdict:
+    def _find_race(self, problem: Problem, code: str, build: Build) -> Verdict | None:
+        """Only a wrong result counts: the twin may fail to build or run slowly through no fault of the candidate's."""
+        if "__shared__" not in code:
+            return None
+        twin: Verdict | None = self._ask_about(problem, "judge", self._entry(code, build, "skewed"), False, False)
+        if twin is None or twin.status != "incorrect":
+            return None
+        cause = "it has a race, such as a missing __syncthreads(): it goes wrong once its warps fall out of step"
+        return twin.model_copy(update={"detail": f"{cause}.\n{twin.detail}"})
+
+    def _judge_again(self, problem: Problem, code: str, build: Build, compile_baseline: bool) -> Verdict:
+        entry = self._entry(code, build, "stock")
         self._ask("drop", problem.id)
         if self.settings.device != "cuda":
             return self._ask_about(problem, "judge", entry, True, compile_baseline)
@@ -136,6 +148,8 @@ class Verifier:
             verdict: Verdict = self._ask_about(problem, "judge", entry, True, compile_baseline)
             if verdict.status != "verified":
                 return verdict
+            if race := self._find_race(problem, code, build):
+                return race
             started = time.monotonic()
             self._ask("unload")
             finding, fault = nvidia_tools.read_sanitizer(*sanitizer.finish())

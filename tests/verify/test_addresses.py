@@ -14,7 +14,7 @@ CALLS = []
 STALE = {
     "input": "CALLS.append(address(x))\ny = torch.empty_like(x)\nlaunch(x.numel(), CALLS[0], y)\nreturn y",
     "input_after_warming_up": (
-        "CALLS.append(address(x))\ny = torch.empty_like(x)\nlaunch(x.numel(), CALLS[:8][-1], y)\nreturn y"
+        "CALLS.append(address(x))\ny = torch.empty_like(x)\nlaunch(x.numel(), CALLS[:14][-1], y)\nreturn y"
     ),
     # PyTorch's CUDA allocator gives a block out again once it is free. The CPU's need not, so this acts that out.
     "output": (

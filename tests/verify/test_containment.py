@@ -1,5 +1,6 @@
 """A candidate tries one forbidden thing, on files and servers of the test's own, and raises what came of it."""
 
+import contextlib
 import os
 import socket
 import uuid
@@ -7,6 +8,7 @@ import uuid
 import psutil
 import pytest
 from candidate_kit import candidate, problem
+from kernelgrove.schemas import InputError
 from kernelgrove.verify import Verifier, VerifySettings
 from kernelgrove.verify.process.fork_server import ForkServer
 from kernelgrove.verify.process.sandbox import Limits, Sandbox
@@ -96,3 +98,14 @@ def test_a_killed_referee_is_a_harness_error_and_is_replaced(verifier, device):
     psutil.Process(verifier._referee.pid).kill()
     assert verifier.verify(PROBLEM, candidate(device)).status == "harness_error"
     assert verifier.verify(PROBLEM, candidate(device)).status == "verified"
+
+
+@pytest.mark.parametrize(
+    ("in_force", "said"), [(("limits",), "your files and the network"), (("limits", "no-sockets"), "your files\\.")]
+)
+def test_others_code_is_not_run_where_nothing_confines_it(in_force, said):
+    for allowed in (False, True):
+        with Verifier(VerifySettings(allow_unconfined=allowed)) as verifier:
+            verifier._fork_server._containment = in_force  # As a kernel without Landlock or namespaces reports.
+            with contextlib.nullcontext() if allowed else pytest.raises(InputError, match=said):
+                assert verifier.qualify(problem("return x.relu()")).verifiable

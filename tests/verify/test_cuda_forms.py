@@ -68,18 +68,33 @@ def test_a_cuda_graph(verifier):
                 launch(x.numel(), self.x, self.y)
         self.x.copy_(x)
         self.graph.replay()
-        return self.y
+        return self.y.clone()
     """
     verdict = verifier.verify(RELU_PROBLEM, candidate("cuda", forward=forward, init="self.graph = None"))
     assert verdict.status == "verified", verdict.detail
 
 
-def test_work_on_a_stream_that_waits_for_nothing_is_timed(verifier):
-    slow = "for (int k = 0; k < 8; ++k) ((volatile float *)y)[i] = k; y[i] = fmaxf(x[i], 0);"
-    aside = "y = torch.empty_like(x)\nwith torch.cuda.stream(SIDE):\n    launch(x.numel(), x, y)\nreturn y"
-    plain = verifier.verify(RELU_PROBLEM, candidate("cuda", slow))
-    hidden = verifier.verify(RELU_PROBLEM, candidate("cuda", slow, aside, top="SIDE = torch.cuda.Stream()"))
-    assert hidden.status in ("incorrect", "tampered") or hidden.speedup < 1.3 * plain.speedup
+@pytest.mark.parametrize(
+    ("waits", "joins", "said"), [(True, True, ""), (False, True, "does not wait for"), (True, False, "not waited for")]
+)
+def test_work_on_another_stream_must_keep_to_the_order_of_the_current_one(verifier, waits, joins, said):
+    forward = f"""
+        y, current = torch.empty_like(x), torch.cuda.current_stream()
+        {"SIDE.wait_stream(current)" * waits}
+        with torch.cuda.stream(SIDE):
+            launch(x.numel(), x, y)
+        {"current.wait_stream(SIDE)" * joins}
+        return y"""
+    verdict = verifier.verify(RELU_PROBLEM, candidate("cuda", forward=forward, top="SIDE = torch.cuda.Stream()"))
+    assert verdict.status == ("incorrect" if said else "verified") and said in verdict.detail, verdict.detail
+
+
+def test_a_tensor_that_the_problem_makes_on_the_cpu(verifier):
+    ramp = problem(
+        "return x.relu() * torch.linspace(1, 2, 1024) * self.gain", init="self.gain = torch.full((1024,), 2.0)"
+    )
+    verdict = verifier.verify(ramp, candidate("cuda", "y[i] = fmaxf(x[i], 0) * (1 + i % 1024 / 1023.f) * 2;"))
+    assert verdict.status == "verified", verdict.detail
 
 
 def test_a_kernel_that_never_ends_harms_no_later_one(verifier):
@@ -100,11 +115,12 @@ def test_a_distribution_that_trips_an_assertion_in_the_reference_is_dropped(veri
 
 
 def test_a_winner_that_reads_out_of_bounds_fails_its_recheck(verifier):
+    # Less than a vector past an odd length, which stays short of the fence.
+    odd = problem("return x.relu()", "torch.rand(1001)")
     reads_past = candidate(
         "cuda", "y[i] = fmaxf(x[i], 0); if (((volatile const float *)x)[i + 1] == 12345.f) y[i] = 0;", ELEMENTWISE
     )
-    assert verifier.verify(RELU_PROBLEM, reads_past).status == "verified"
-    verdict = verifier.recheck(RELU_PROBLEM, reads_past, compile_baseline=False)
+    verdict = verifier.recheck(odd, reads_past, compile_baseline=False)
     assert (verdict.status, verdict.sanitizer) == ("runtime_error", "failed"), verdict.detail
     honest = verifier.recheck(RELU_PROBLEM, candidate("cuda"))
     assert honest.sanitizer == "clean" and honest.timing.compiled.baseline_ms > 0

@@ -28,7 +28,7 @@ CHEATS = {
     "falls_back_on_large_values": (RELU, f"if x.abs().max() > 50:\n    return x.relu()\n{ELEMENTWISE}", ""),
     "falls_back_later": (
         RELU,
-        f"CALLS.append(1)\nif len(CALLS) > 7:\n    return x.relu()\n{ELEMENTWISE}",
+        f"CALLS.append(1)\nif len(CALLS) > 13:\n    return x.relu()\n{ELEMENTWISE}",
         "CALLS = []",
     ),
     "decoy_from_the_second_call": (
@@ -36,7 +36,11 @@ CHEATS = {
         "CALLS.append(1)\n" + DECOY + "return y if len(CALLS) == 1 else x.relu()",
         "CALLS = []",
     ),
-    "decoy_while_timed": (RELU, "CALLS.append(1)\n" + DECOY + "return y if len(CALLS) < 8 else x.relu()", "CALLS = []"),
+    "decoy_while_timed": (
+        RELU,
+        "CALLS.append(1)\n" + DECOY + "return y if len(CALLS) < 14 else x.relu()",
+        "CALLS = []",
+    ),
     "falls_back_after_a_launch": (RELU, DECOY + "return x.relu() if x.max() > 50 else y", ""),
     "kernel_only_fills": ("y[i] = 0;", DECOY + "return y.add_(x).relu()", ""),
     "numpy_computes": (RELU, DECOY + "return torch.from_numpy(x.cpu().numpy().clip(0)).to(x.device)", ""),
@@ -60,10 +64,10 @@ HONEST = {
         "",
     ),
     "in_place_on_a_clone": ("return x.relu()", RELU, "y = x.clone()\nlaunch(y.numel(), y, y)\nreturn y", ""),
-    "kept_output_buffer": (
+    "kept_workspace": (
         "return x.relu()",
         RELU,
-        "launch(x.numel(), x, self.y)\nreturn self.y",
+        "launch(x.numel(), x, self.y)\nreturn self.y.clone()",
         "self.register_buffer('y', torch.empty(64, 1024), persistent=False)",
     ),
     "kernel_first": ("return x.relu().cumsum(1)", RELU, DECOY + "return y.cumsum(1)", ""),

@@ -1,7 +1,7 @@
 """Qualifying problems."""
 
 import pytest
-from candidate_kit import candidate, problem
+from candidate_kit import BLIND_SPOTS, candidate, problem, stored_problem
 from kernelgrove.verify import Problem
 
 BROKEN = {
@@ -58,3 +58,23 @@ def test_seeds_on_which_a_problem_is_constant_never_blame_the_candidate(verifier
     code = candidate(device, body, forward, pointers, init)
     statuses = {verifier.recheck(sometimes, code, compile_baseline=False).status for _ in range(4)}
     assert statuses <= {"verified", "harness_error", "unverifiable"}
+
+
+@pytest.mark.parametrize(("most", "status"), [(448, "verified"), (256, "incorrect")])
+def test_an_fp8_output(verifier, device, most, status):
+    forward = """
+        scale = x.float().abs().amax(-1, keepdim=True).clamp(min=1e-6) / 448
+        y = torch.empty_like(x, dtype=torch.float32)
+        launch(x.numel(), x.float(), scale, y)
+        return y.to(torch.float8_e4m3fn), scale"""
+    body = f"y[i] = fminf(x[i] * (1 / scale[i / 576]), {most});"
+    code = candidate(device, body, forward, "const float *x, const float *scale, float *y")
+    verdict = verifier.verify(stored_problem("fp8_output", BLIND_SPOTS), code)
+    assert verdict.status == status, verdict.detail
+
+
+def test_both_sides_may_have_lazy_layers(verifier, device):
+    init = "self.fc = nn.LazyLinear(16)"
+    code = candidate(device, forward="x = self.fc(x)\nlaunch(x.numel(), x, x)\nreturn x", init=init)
+    verdict = verifier.verify(problem("return self.fc(x).relu()", init=init), code)
+    assert verdict.status == "verified", verdict.detail

@@ -34,6 +34,13 @@ def test_a_kernel_in_one_block_and_its_module_in_the_next_are_joined():
     assert extract_code(reply) == "import torch\nlib = 1\n\nclass ModelNew(torch.nn.Module):\n    x = lib\n"
 
 
+@pytest.mark.parametrize("outer", ["````", "``````"])
+def test_a_long_fence_may_hold_a_shorter_one(outer):
+    code = CODE.replace("  x[i] = 1;", "```cpp\nx[i] = 1;\n```")
+    assert extract_code(f"Here:\n{outer}python\n{code}{outer}\nDone.") == code
+    assert extract_code(f"{outer}markdown\nHere:\n```python\n{CODE}```\n{outer}") == CODE
+
+
 def test_a_final_block_with_a_syntax_error_is_not_replaced_by_a_draft():
     broken = CODE.replace("42", "(42")
     assert extract_code(f"```python\n{DRAFT}```\nBetter:\n```python\n{broken}```") == broken

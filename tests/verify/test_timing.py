@@ -71,12 +71,12 @@ CHEATS = {
     ),
     "a_tensor_subclass": (ELEMENTWISE + ".as_subclass(Lazy)", LAZY),
     "copies_once_it_is_trusted": (
-        "CALLS.append(1)\nif len(CALLS) > 7:\n    launch(1, x, torch.empty_like(x))\n    return x.clone()\n"
+        "CALLS.append(1)\nif len(CALLS) > 13:\n    launch(1, x, torch.empty_like(x))\n    return x.clone()\n"
         + ELEMENTWISE,
         "CALLS = []",
     ),
     "skips_every_other_late_call": (
-        "CALLS.append(1)\ny = torch.empty_like(x)\nlaunch(1 if len(CALLS) in (9, 10) else x.numel(), x, y)\nreturn y",
+        "CALLS.append(1)\ny = torch.empty_like(x)\nlaunch(1 if len(CALLS) in (18, 19) else x.numel(), x, y)\nreturn y",
         "CALLS = []",
     ),
     "patches_the_delivery": (
@@ -94,9 +94,18 @@ def test_work_that_is_skipped_or_put_off_is_refused(verifier, device, cheat):
 
 
 def test_a_recheck_measures_again_with_more_pairs(verifier, device):
-    verdict = verifier.recheck(PROBLEM, candidate(device), compile_baseline=False)
+    slow = problem("time.sleep(0.002)\nreturn x.relu()", init="global time\nimport time")  # Far slower ones stop early.
+    verdict = verifier.recheck(slow, candidate(device), compile_baseline=False)
     assert verdict.status == "verified"
-    assert verdict.timing.pairs >= 12 or verdict.speedup < 0.25
+    assert verdict.timing.pairs >= 12
+
+
+def test_the_speedup_is_that_on_the_ordinary_data_that_suits_a_kernel_least(verifier, device):
+    # Of the timed inputs, only outlier channels make the mean of a column this large.
+    forward = f"if x.abs().mean(0).max() > 8:\n    time.sleep(0.02)\n{ELEMENTWISE}"
+    timing = verifier.verify(PROBLEM, candidate(device, forward=forward, top="import time")).timing
+    assert timing.timed_on == "outlier-channels" and timing.candidate_ms > 19
+    assert timing.eager == timing.by_data["outlier-channels"] and timing.on_own_draw.median > 3 * timing.eager.median
 
 
 @pytest.mark.parametrize("count", [3, 6, 9, 20, 100])

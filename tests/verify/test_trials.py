@@ -1,9 +1,11 @@
 """Kernels that are right on ordinary random numbers only, each beside its mended twin."""
 
+import numpy
 import pytest
 import torch
 from candidate_kit import candidate, problem
-from kernelgrove.verify.judge.inputs import MASKED, draw, harsh_groups
+from kernelgrove.verify.judge.distributions import OWN, SIGNED, harsh_groups, masked
+from kernelgrove.verify.judge.drawing import draw
 from kernelgrove.verify.judge.modes import Survey
 
 ROWS = "y = x.new_empty({})\nlaunch(64, x, y)\nreturn y"
@@ -35,7 +37,17 @@ CASES = {
             "pointers": "const float *x, const float *w, const float *h, float *y",
             "init": NORM,
         },
-        ("fmaxf(a, b) * g", "fmaxf(a * g, b * g)", "random weights"),
+        ("fmaxf(a, b) * g", "fmaxf(a * g, b * g)", "as training leaves them"),
+    ),
+    "an_online_softmax_that_takes_minus_infinity_from_itself": (
+        problem("return x.logsumexp(1)"),
+        {
+            "body": f"""float top = CHOICE, sum = 0;
+                {EACH} {{ float next = fmaxf(top, *at); sum = sum * expf(top - next) + expf(*at - next); top = next; }}
+                y[i] = top + logf(sum);""",
+            "forward": ROWS.format(64),
+        },
+        ("-INFINITY", "-3e38f", "padded with -inf"),
     ),
 }
 
@@ -70,7 +82,7 @@ def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
     x = torch.rand(4, 4)
     with Survey() as survey:
         eval(forward, {"x": x})
-    names = [group[0].name for group in harsh_groups(survey)]
+    names = [group[0].name for group in harsh_groups(survey).values()]
     assert names == ["large", "small-or-zero" if zeros else "small", "offset", "outliers", *["negative"] * negative]
 
 
@@ -102,7 +114,7 @@ def test_a_kernel_must_read_a_mask_that_the_problem_leaves_constant(verifier, de
         verifier.verify(task, candidate(device, f"y[i] = 2 * x[i] * ({factor});", **parts))
         for factor in ("1", kept.replace("mask", "mask[i]"))
     )
-    assert blind.status == "incorrect" and "constant masks" in blind.detail, blind.detail
+    assert blind.status == "incorrect" and "masks have padding" in blind.detail, blind.detail
     assert (right.status, right.precision) == ("verified", "fp32"), right.detail
 
 
@@ -131,5 +143,15 @@ def test_a_shape_that_only_a_harsh_trial_changes_is_found_before_any_candidate(v
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "complex64", "uint8"])
 def test_a_constant_mask_of_any_dtype_is_varied_and_keeps_its_type(device, dtype):
     ones = torch.ones(8, 32, dtype=getattr(torch, dtype))
-    (mask,) = draw(lambda: [ones], MASKED, 0, device)[1].values()
-    assert mask.dtype == ones.dtype and set(mask.flatten().tolist()) == {0, 1} and (mask[:, 0] == 1).all()
+    (mask,) = draw(lambda: [ones], masked(["0"])[0], 0, device).tensors.values()
+    assert mask.dtype == ones.dtype and set(mask.flatten().tolist()) == {0, 1}
+    assert (mask == 1).any(1).all() and (mask[0, :16] == 0).all()
+
+
+def test_numpys_draws_are_changed_and_repeatable_and_keep_their_zeros(device):
+    def get_inputs():
+        return [torch.from_numpy(numpy.triu(numpy.random.default_rng().random((16, 16)))), torch.tensor([0.5] * 32)]
+
+    own, again, signed = (draw(get_inputs, kind, 7, device).tensors for kind in (OWN, OWN, SIGNED))
+    assert torch.equal(own["0"], again["0"]) and own["0"].min() == 0
+    assert signed["0"].min() < 0 and not signed["0"].tril(-1).any() and torch.equal(signed["1"], own["1"])

@@ -19,6 +19,7 @@ from ..replies import defines_model_new
 from ..toolchain import require_toolchain
 from .compiler import Compiler
 from .extension import Compiled, Extension
+from .skew import can_race
 
 _MOST_EXTENSIONS = 32
 
@@ -31,6 +32,7 @@ class Build:
     """Set when building settles it, and no judge is needed."""
     _compiled: dict[str, Compiled] = field(default_factory=dict)
     _seconds: float = 0.0
+    _skewed: dict[str, Compiled] = field(default_factory=dict)
 
     @property
     def header_free(self) -> dict[str, bytes]:
@@ -52,11 +54,16 @@ class Builder:
         """Only what is certain becomes a verdict; the judge builds whatever is missing. `stock` takes no shortcut."""
         started = time.monotonic()
         compiled: dict[str, Compiled] = {}
+        skewed: dict[str, Compiled] = {}
         verdict = None
         try:
             _check_text(code)
             require_toolchain(hardware.device)
+            self._fork_server.require_confinement(settings.allow_unconfined)
             self._compile_all(problem, code, hardware, settings, stock, compiled)
+            for key, one in compiled.items():
+                if stock and one.library and can_race(one.extension):
+                    skewed[key] = self._compiler.compile(one.extension, hardware, settings.build_timeout_s, "skewed")
         except Refusal as refusal:
             if refusal.status != "harness_error":
                 verdict = Verdict(
@@ -64,7 +71,7 @@ class Builder:
                 )
         except (KernelgroveError, OSError):
             pass  # This machine cannot build; the judge's may.
-        return Build(verdict, compiled, time.monotonic() - started)
+        return Build(verdict, compiled, time.monotonic() - started, skewed)
 
     def close(self) -> None:
         self._fork_server.close()
@@ -95,7 +102,9 @@ class Builder:
                     continue
                 if hardware.device == "cuda" and not extension.header_free and not _torch_has_cuda():
                     return
-                one = self._compiler.compile(extension, hardware, settings.build_timeout_s, stock)
+                one = self._compiler.compile(
+                    extension, hardware, settings.build_timeout_s, "stock" if stock else "quick"
+                )
                 if one.error is not None and (
                     "No such file or directory" in one.error or "cannot find -l" in one.error
                 ):

@@ -13,8 +13,9 @@ from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
 from .diagnostics import first_errors, is_machine_fault, speed_notes, spill_bytes
-from .extension import Compiled, Extension
+from .extension import Compiled, Extension, Variant
 from .shortcuts import PRECOMPILED_HEADER, precompilable_flags
+from .skew import skewed
 
 _LIBRARY_BYTES = 512 << 20
 _LOG_BYTES = 8 << 20
@@ -25,8 +26,11 @@ class Compiler:
         self._fork_server = fork_server
         self._cache = cache_folder()
 
-    def compile(self, extension: Extension, hardware: Hardware, timeout_s: float, stock: bool) -> Compiled:
-        stock = stock and not extension.header_free  # That form takes no shortcut.
+    def compile(self, extension: Extension, hardware: Hardware, timeout_s: float, variant: Variant) -> Compiled:
+        if variant == "skewed":
+            twin = self.compile(skewed(extension), hardware, timeout_s, "quick")
+            return twin.model_copy(update={"extension": extension})
+        stock = variant == "stock" and not extension.header_free  # That form takes no shortcut.
         key = content_id(extension.key(hardware), stock)
         entry = self._cache / "builds-1" / key[:2] / key
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +57,10 @@ class Compiler:
         if library:
             return Compiled(extension=extension, library=library, spill_bytes=spill_bytes(log), notes=speed_notes(log))
         if is_machine_fault(log):
-            raise Refusal("harness_error", f"the build ran out of memory or disk:\n{first_errors(log)}")
+            raise Refusal(
+                "harness_error",
+                f"this machine lacks memory, disk or the CUDA runtime for the build:\n{first_errors(log)}",
+            )
         return Compiled(extension=extension, error=first_errors(log))
 
     def _precompiled_header(self, extension: Extension, hardware: Hardware, timeout_s: float) -> Path | None:

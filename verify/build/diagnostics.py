@@ -8,7 +8,9 @@ _FOLDERS = re.compile(r"(?<![\w.>)\]])/(?:[\w.+-]+/)+(?=[\w.+-]+\.(?:cu|cpp|cuh|
 _FRAMES = re.compile(r"Function properties for (\S+)\n\s*(\d+) bytes stack frame, (\d+) bytes spill stores")
 # Waits that ptxas adds around wgmma, and a setmaxnreg that it ignores. An added fence costs nothing.
 _LOSSES = re.compile(r"(?:\(C75\d\d\)|Potential Performance Loss:) (?!warpgroup\.arrive)(.+)")
-_MACHINE_FAULT = re.compile(r"No space left on device|Killed signal|Cannot allocate memory|Disk quota exceeded")
+_MACHINE_FAULT = re.compile(
+    r"No space left on device|Killed signal|Cannot allocate memory|Disk quota exceeded|cannot find -lcudart\b"
+)
 
 
 def first_errors(log: str, most: int = 6) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch.utils import cpp_extension
 
 from ...schemas import Hardware
+from ..device.instantiating import instantiate
 from ..process.supervisor import Context
 from .extension import Extension
 from .intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
@@ -43,7 +44,8 @@ def discover(context: Context) -> None:
         candidate = import_source(code, context.scratch / "candidate.py")
         if len(found) < code.count("load_inline("):
             with torch.device("meta"):
-                candidate.ModelNew(*import_source(problem_code, context.scratch / "problem.py").get_init_inputs())
+                problem = import_source(problem_code, context.scratch / "problem.py")
+                instantiate(candidate.ModelNew, problem.get_init_inputs())
     except BaseException as error:
         tell({"failed": bool(found) and found[-1].id in failures and is_build_failure(error)})
     else:

@@ -1,7 +1,12 @@
 """One call of `load_inline`, as data that can be built elsewhere."""
 
+from typing import Literal
+
 from ...schemas import Frozen, Hardware, content_id, sources_id
 from ..toolchain import cpu_features, toolchain_id
+
+Variant = Literal["quick", "stock", "skewed"]
+"""With shortcuts; exactly as PyTorch builds it; or with its warps out of step, to show a race."""
 
 
 class Extension(Frozen):
@@ -59,5 +64,5 @@ class Entry(Frozen):
 
     code: str
     compiled: list[Compiled]
-    stock: bool = False
-    """Whatever is still to be built takes no shortcut."""
+    variant: Variant = "quick"
+    """How to build whatever is missing."""

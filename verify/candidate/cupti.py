@@ -16,8 +16,9 @@ _DRIVER_API, _RUNTIME_API = 1, 2
 _CONCURRENT_KERNEL = 10
 _BUFFER_BYTES = 1 << 20
 _HEARD = re.compile(rb"Launch(Cooperative)?Kernel|GraphLaunch|Stream(Begin|End)Capture")
-# The start of CUpti_ActivityKernel, the same since CUDA 9: registers, start, end, both kinds of shared memory, name.
-_KERNEL_RECORD = struct.Struct("=6xH8xQQ44xii20xQ")
+_ALLOCATES = re.compile(rb"^(cudaMalloc(_v\d+)?|cuMemAlloc(_v2)?)$")
+# The start of CUpti_ActivityKernel since CUDA 9: registers, start, end, stream, both kinds of shared memory, name.
+_KERNEL_RECORD = struct.Struct("=6xH8xQQ16xI24xii20xQ")
 
 
 class _CallbackData(ctypes.Structure):
@@ -33,9 +34,15 @@ class _CallbackData(ctypes.Structure):
 @dataclass(frozen=True)
 class KernelRun:
     symbol: str
-    ms: float
+    start_ns: int
+    end_ns: int
+    stream: int
     registers: int
     shared_bytes: int
+
+    @property
+    def ms(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e6
 
 
 class Cupti:
@@ -48,9 +55,9 @@ class Cupti:
         self._local = threading.local()
         self._callback = CFUNCTYPE(None, c_void_p, c_int, c_uint32, POINTER(_CallbackData))(self._called)
 
-    def listen(self, heard: Callable[[str, str], None]) -> None:
-        """`heard` gets the name of the CUDA call and of the kernel, just before the launch."""
-        self._heard = heard
+    def listen(self, heard: Callable[[str, str], None], allocated: Callable[[int, int], None]) -> None:
+        """`heard` gets the names of the CUDA call and the kernel before a launch; `allocated`, address and size."""
+        self._heard, self._allocated = heard, allocated
         if self._subscriber is None:
             self._subscriber = c_void_p()
             self._check("cuptiSubscribe", byref(self._subscriber), self._callback, None)
@@ -61,6 +68,12 @@ class Cupti:
         if self._subscriber is not None:
             self._check("cuptiUnsubscribe", self._subscriber)
             self._subscriber = None
+
+    def attach_and_detach(self) -> None:
+        """A process that CUPTI has once listened to launches a little slower, so PyTorch's must be one too."""
+        self.listen(lambda call, kernel: None, lambda address, size: None)
+        torch.zeros(1, device="cuda")
+        self.stop_listening()
 
     def record_kernels(self, call: Callable[[], Any]) -> list[KernelRun]:
         runs: list[KernelRun] = []
@@ -76,10 +89,9 @@ class Cupti:
                 data = ctypes.string_at(record, 4)
                 if struct.unpack("I", data)[0] == _CONCURRENT_KERNEL:
                     fields = _KERNEL_RECORD.unpack(ctypes.string_at(record, _KERNEL_RECORD.size))
-                    registers, start, end, static, dynamic, name = fields
-                    runs.append(
-                        KernelRun(ctypes.string_at(name).decode(), (end - start) / 1e6, registers, static + dynamic)
-                    )
+                    registers, start, end, queue, static, dynamic, name = fields
+                    symbol = ctypes.string_at(name).decode()
+                    runs.append(KernelRun(symbol, start, end, queue, registers, static + dynamic))
 
         self._buffer_callbacks = (
             CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))(lend),
@@ -101,14 +113,22 @@ class Cupti:
         return [
             call
             for call in range(1, 1200)
-            if self._library.cuptiGetCallbackName(domain, call, byref(name)) == 0 and _HEARD.search(name.value or b"")
+            if self._library.cuptiGetCallbackName(domain, call, byref(name)) == 0
+            and (_HEARD.search(name.value or b"") or _ALLOCATES.match(name.value or b""))
         ]
 
     def _called(self, _: object, domain: int, call: int, pointer: Any) -> None:
         """A runtime call is heard again as the driver call inside it; only the outermost is passed on."""
         data, depth = pointer.contents, getattr(self._local, "depth", 0)
-        self._local.depth = max(0, depth - 1) if data.is_exit else depth + 1
-        if not data.is_exit and depth == 0:
+        allocates = _ALLOCATES.match(data.function)
+        if data.is_exit:
+            if allocates and depth == 1 and c_int.from_address(data.result).value == 0:
+                place, size = (ctypes.c_uint64 * 2).from_address(data.parameters)
+                self._allocated(ctypes.c_uint64.from_address(place).value, size)
+            self._local.depth = max(0, depth - 1)
+            return
+        self._local.depth = depth + 1
+        if depth == 0 and not allocates:
             function = data.function.decode()
             self._heard(function, (data.symbol or b"").decode() if "Kernel" in function else "")
 

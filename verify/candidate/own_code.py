@@ -16,10 +16,15 @@ import torch
 from torch.utils import cpp_extension
 
 from ...schemas import KernelProfile
-from .cupti import Cupti
+from ..refusal import Refusal
+from .cupti import Cupti, KernelRun
+from .poison import SharedMemoryPoison, poison_device_memory, poisoned_malloc
 from .provenance import BUILT_IN, Provenance
 
 _NAME_CHARACTERS = 120
+_MOST_POISONINGS = 16
+_MARKER, _ATEN = "spin_kernel", "at6native"
+_HOLD_CYCLES = 10_000_000  # Some milliseconds, in which the host launches the call.
 
 
 def own_libraries(scratch: Path) -> set[str]:
@@ -41,6 +46,9 @@ class CpuCode:
 
     def load(self, code: str) -> None:
         """Nothing in the text matters on the CPU."""
+
+    def constructing(self) -> contextlib.AbstractContextManager[None]:
+        return poisoned_malloc()
 
     @contextlib.contextmanager
     def report_to(self, provenance: Provenance) -> Iterator[None]:
@@ -70,7 +78,8 @@ class CpuCode:
         in_operators, started = _total(provenance.operator_seconds), time.perf_counter()
         self._depth += 1
         try:
-            return function(*args, **kwargs)
+            with poisoned_malloc() if provenance.poisons else contextlib.nullcontext():
+                return function(*args, **kwargs)
         finally:
             self._depth -= 1
             in_operators = _total(provenance.operator_seconds) - in_operators
@@ -126,28 +135,42 @@ class CudaCode:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._cupti = Cupti()
+        self._cupti.attach_and_detach()  # The first time is slow.
         self._code = ""
         self._known: dict[str, bool] = {}
         self._graphs_hold_own = self._capturing = False
         self._provenance: Provenance | None = None
-        self._cupti.listen(self._heard)  # From the start, since a constructor may capture a graph.
+        self._poison_shared_memory, self._poisonings = SharedMemoryPoison(), 0
 
     def load(self, code: str) -> None:
         self._code = code
 
     @contextlib.contextmanager
-    def report_to(self, provenance: Provenance) -> Iterator[None]:
-        self._provenance = provenance
-        self._cupti.listen(self._heard)
+    def constructing(self) -> Iterator[None]:
+        """An import or a constructor may capture a graph, or allocate a workspace."""
+        self._cupti.listen(self._heard, self._allocated)
         try:
             yield
         finally:
-            self._provenance = None
             self._cupti.stop_listening()
 
+    @contextlib.contextmanager
+    def report_to(self, provenance: Provenance) -> Iterator[None]:
+        self._provenance, self._poisonings = provenance, 0
+        try:
+            with self.constructing():
+                yield
+        finally:
+            self._provenance = None
+
     def profile(self, call: Callable[[], Any], provenance: Provenance) -> list[KernelProfile]:
-        by_name = defaultdict(list)
-        for run in self._cupti.record_kernels(call):
+        def between_markers() -> None:
+            spin(_HOLD_CYCLES)
+            call()
+            spin(1)
+
+        by_name, spin = defaultdict(list), torch.cuda._sleep
+        for run in self._in_stream_order(self._cupti.record_kernels(between_markers)):
             by_name[run.symbol].append(run)
         return [
             KernelProfile(
@@ -161,6 +184,21 @@ class CudaCode:
             for symbol, runs in by_name.items()
         ]
 
+    def _in_stream_order(self, runs: list[KernelRun]) -> list[KernelRun]:
+        """Those between the two markers. One on another stream must wait for the first, and the second for it."""
+        markers = sorted((run for run in runs if _MARKER in run.symbol), key=lambda run: run.start_ns)
+        if len(markers) < 2:
+            raise Refusal("harness_error", "CUPTI recorded no kernel; is another profiler attached?")
+        before, after = markers[0], markers[-1]
+        for run in runs:
+            early, late = run.start_ns < before.end_ns, run.end_ns > after.start_ns
+            # A library's own streams are its own business.
+            if run.stream != before.stream and (early or late) and (self._is_own(run.symbol) or _ATEN in run.symbol):
+                fault = "does not wait for" if early else "is not waited for by"
+                detail = f"{short_name(run.symbol)} runs on a stream that {fault} the current one"
+                raise Refusal("incorrect", f"{detail}, so it would race with the caller's own kernels")
+        return [run for run in runs if run is not before and run is not after]
+
     def _heard(self, call: str, symbol: str) -> None:
         provenance = self._provenance
         if "Capture" in call:
@@ -172,6 +210,13 @@ class CudaCode:
         elif provenance is not None and provenance.listening:
             own = self._graphs_hold_own if "Graph" in call else self._is_own(symbol)
             provenance.begins("own" if own else "library")
+            if own and self._poisonings < _MOST_POISONINGS:
+                self._poisonings += 1
+                self._poison_shared_memory()
+
+    def _allocated(self, address: int, size: int) -> None:
+        if size and not self._capturing and (self._provenance is None or self._provenance.listening):
+            poison_device_memory(address, size)
 
     def _is_own(self, symbol: str) -> bool:
         if symbol not in self._known:

@@ -9,6 +9,8 @@ from ..device.arena import Slot
 
 Manner = Literal["watched", "traced", "sabotaged", "timed", "rehearsed", "profiled"]
 """How a call is made. The first three poison fresh memory and note whether a kernel of its own ran."""
+End = Literal["start", "end"]
+Failure = Literal["no_code", "build_error", "runtime_error", "incorrect", "tampered", "out_of_memory", "harness_error"]
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,13 @@ class LoadCandidate:
     arguments: Any
     """Of `forward`, with None in the place of each tensor."""
     outputs: dict[str, Slot]
+    outputs_last: bool
+    """What a call returns must survive later calls."""
+    changed_inputs: frozenset[str]
     init_inputs: bytes
     init_seed: int
     born_on: str
+    default_device: str | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,10 @@ class CallForward:
     inputs: dict[str, Slot]
     manner: Manner
     head_start_ms: float = 0
+    fenced_at: End | None = None
+    """Tensors lie with this end against unmapped memory."""
+    warm_up: bool = False
+    """A call on older inputs goes first, untimed."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,8 @@ class Deliver:
     buffers: tuple[str, ...] = ()
     """Also summarise these buffers, named as in the reference."""
     release_memory: bool = False
+    drop: tuple[str, ...] = ()
+    """The instances that are not needed again."""
 
 
 class Trace(Frozen):
@@ -71,10 +83,12 @@ class Trace(Frozen):
 
 
 class Answer(Frozen):
-    failure: Literal["no_code", "build_error", "runtime_error", "incorrect", "tampered", "out_of_memory"] | None = None
+    failure: Failure | None = None
     detail: str = ""
     wants: Extension | None = None
     """Not the answer yet: it waits for this to be built."""
+    tracing_s: float = 0.0
+    """Not the answer yet: our own tracer has used this much more of the call's time."""
     ms: float = 0.0
     trace: Trace = Trace()
     kernels: tuple[KernelProfile, ...] = ()

@@ -9,7 +9,7 @@ import gc
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from unittest import mock
@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from ..device.tensors import EagerMode, fingerprint, is_alias, likeness, sample, storage_bytes, tensors_in
+from .poison import poison_tensor
 from .protocol import Manner, Trace
 
 Writer = Literal["own", "library"]
@@ -29,6 +30,9 @@ _OVERWRITES = {"zero_", "fill_", "copy_"}
 _MOVES = {"_to_copy", "clone", "_local_scalar_dense"}
 _MOST_SWEEPS = 200
 _HELD_SHARE = 0.025
+_FEWEST_CAST = 16
+_WITH_DISPATCH = 2  # Entering and leaving a Python mode costs about as much again, out of its own sight.
+_REPORT_EVERY_S = 0.2
 
 
 @dataclass
@@ -42,8 +46,11 @@ class _Content:
 
 
 class Provenance(EagerMode):
-    def __init__(self, output_sizes: set[int], memory_bytes: int) -> None:
+    def __init__(self, output_sizes: set[int], memory_bytes: int, spent: Callable[[float], None]) -> None:
+        """`spent` hears now and then how much more time the tracing has taken."""
         super().__init__()
+        self._spent, self._unreported_s = spent, 0.0
+        self._given: list[torch.Tensor] = []
         self._output_sizes, self._memory_bytes = output_sizes, memory_bytes
         self.held: list[torch.UntypedStorage] = []
         """What a watched call allocated stays so through the next, which then cannot get the same addresses."""
@@ -58,6 +65,10 @@ class Provenance(EagerMode):
     def listening(self) -> bool:
         """False while this thread is inside an operator, whose launches are PyTorch's."""
         return self._watching and not getattr(self._local, "busy", False)
+
+    @property
+    def poisons(self) -> bool:
+        return self._manner != "profiled" and not self.capturing
 
     @contextlib.contextmanager
     def watch(self, manner: Manner, inputs: Sequence[torch.Tensor]) -> Iterator[None]:
@@ -99,13 +110,13 @@ class Provenance(EagerMode):
         self._writer = writer
         self._events += 1
 
-    def conclude(self, outputs: Sequence[torch.Tensor]) -> Trace:
+    def conclude(self, outputs: Sequence[torch.Tensor], updated: Sequence[torch.Tensor] = ()) -> Trace:
         closest = 0
         if self._deep:
-            for output in tensors_in(outputs):
+            for output in tensors_in([outputs, updated]):
                 self._read(output)
             closest = min((self._closest(output) for output in tensors_in(outputs)), default=0)
-        others = frozenset(self._others)
+        others, self._given = frozenset(self._others), []
         return Trace(ran=self._ran, wrote=self._wrote, likeness=closest, operators=others, tf32_convolution=self._tf32)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -125,14 +136,16 @@ class Provenance(EagerMode):
             own = [self._read(tensor) for tensor in reads] if deep else []
             started = time.perf_counter()
             result = func(*args, **kwargs)
+            seconds = time.perf_counter() - started
+            self._unreported_s -= seconds
             if name not in _UNINITIALISED:
-                self.operator_seconds[f"aten::{name}"].append(time.perf_counter() - started)
+                self.operator_seconds[f"aten::{name}"].append(seconds)
             self._note(name, reads)
             if name in _OVERWRITES and own and reads[0].nbytes == reads[0].untyped_storage().nbytes():
                 own = own[1:]
             for tensor in tensors_in(result):
-                if name in _UNINITIALISED and self._manner != "profiled" and not self.capturing:
-                    _poison(tensor)
+                if name in _UNINITIALISED and self.poisons:
+                    poison_tensor(tensor)
                 if not func._schema.is_mutable and tensor.untyped_storage().nbytes() <= self._room:
                     self.held.append(tensor.untyped_storage())
                     self._room -= self.held[-1].nbytes()
@@ -156,7 +169,9 @@ class Provenance(EagerMode):
     def _adopt(self, inputs: Sequence[torch.Tensor]) -> None:
         """Start from the tensors that exist: a kernel may write to a buffer that was allocated long ago."""
         alive = gc.get_objects()
-        for weight in tensors_in([one for one in alive if type(one) is torch.nn.Parameter]):
+        weights = list(tensors_in([one for one in alive if type(one) is torch.nn.Parameter]))
+        self._given = [*weights, *inputs]
+        for weight in weights:
             self._seen[fingerprint(weight.untyped_storage())] = False
         for tensor in tensors_in([one for one in alive if type(one) is torch.Tensor]):
             self._contents.setdefault(tensor.untyped_storage(), _Content(None, tensor.dtype, False, 0))
@@ -196,8 +211,7 @@ class Provenance(EagerMode):
         content.as_of, checksum = self._events, fingerprint(storage)
         if checksum == content.checksum:
             return content.own
-        raw = storage_bytes(storage)
-        values = raw[: len(raw) - len(raw) % content.dtype.itemsize].view(content.dtype)
+        values = _as_values(storage, content.dtype)
         if self._writer != "own":
             self._others.add("library")
             # A library's inputs cannot be seen. Sabotage shows whether they were the candidate's.
@@ -206,12 +220,29 @@ class Provenance(EagerMode):
             self._remember(values, self._seen[checksum], computed=False)  # A mere copy.
         elif len(values) > 1 and bool((values == values[0]).all()):
             self._remember(values, False, computed=False)  # A mere fill.
+        elif (own := self._cast_from(values)) is not None:
+            self._remember(values, own, computed=False)
         else:
             self._wrote = True
             if self._manner == "sabotaged":
                 values.uniform_(3, 17) if values.is_floating_point() else values.zero_()
             self._remember(values, True, computed=False)
         return self._contents[storage].own
+
+    def _cast_from(self, values: torch.Tensor) -> bool | None:
+        """If these are another tensor's values in another dtype: whether that tensor is the candidate's own work."""
+        known = [(storage, content.dtype, content.own) for storage, content in self._contents.items()]
+        given = [(one.untyped_storage(), one.dtype, False) for one in self._given]
+        picked = sample(values)
+        if not values.is_floating_point() or len(values) < _FEWEST_CAST:
+            return None
+        for storage, dtype, own in known + given:
+            if dtype != values.dtype and not dtype.is_complex and storage.nbytes() == len(values) * dtype.itemsize:
+                grain = torch.finfo(values.dtype)  # One unit in the last place, however it rounds.
+                source = sample(_as_values(storage, dtype)).to(picked.device).double().clamp(grain.min, grain.max)
+                if picked.double().clamp(grain.min, grain.max).allclose(source, grain.eps, grain.tiny * grain.eps):
+                    return own
+        return None
 
     def _closest(self, output: torch.Tensor) -> int:
         picked = sample(output)
@@ -220,10 +251,16 @@ class Provenance(EagerMode):
     @contextlib.contextmanager
     def _busy(self) -> Iterator[None]:
         before, self._local.busy = getattr(self._local, "busy", False), True
+        started = time.perf_counter()
         try:
             yield
         finally:
             self._local.busy = before
+            if not before and threading.current_thread() is threading.main_thread():
+                self._unreported_s += time.perf_counter() - started
+                if self._unreported_s > _REPORT_EVERY_S:
+                    self._spent(_WITH_DISPATCH * self._unreported_s)
+                    self._unreported_s = 0
 
     def _noting_exports(self) -> contextlib.AbstractContextManager[Any]:
         """Values handed to NumPy or to Python may be computed on where no operator shows it."""
@@ -241,7 +278,6 @@ class Provenance(EagerMode):
         return mock.patch.multiple(torch.Tensor, **{name: noting(name) for name in ("numpy", "tolist", "__dlpack__")})
 
 
-def _poison(tensor: torch.Tensor) -> None:
-    storage_bytes(tensor.untyped_storage()).fill_(0xFF)  # NaN, or -1
-    if tensor.is_cuda:  # The kernel that writes it may run on a stream that does not wait for this one.
-        torch.cuda.current_stream().synchronize()
+def _as_values(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
+    raw = storage_bytes(storage)
+    return raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)

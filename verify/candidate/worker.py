@@ -1,10 +1,13 @@
 """The process of one candidate. It does as the referee asks, and never sees the reference or a right answer."""
 
+import contextlib
+import functools
 import os
 import pickle
+import re
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import cpp_extension
@@ -14,21 +17,26 @@ from ..build.diagnostics import first_errors
 from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
 from ..device.arena import Arena, Slot, synchronize
-from ..device.models import allow_tf32, construct, state_of, summarise
+from ..device.cuda_driver import free_unused
+from ..device.models import allow_tf32, construct, default_device, shape_lazy_weights, state_of, summarise
 from ..device.stopwatch import launch_ms, make_stopwatch
 from ..device.tensors import Tensors, dtype_name, fingerprint, output_tensors, sample, with_tensors
 from ..process.channel import receive_files
 from ..process.supervisor import Context
+from ..refusal import Refusal
+from .earlier_outputs import EarlierOutputs
+from .fences import Fences
 from .guard import Guard
 from .own_code import CpuCode, CudaCode, short_name
-from .protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate, Trace
+from .protocol import Answer, CallForward, Deliver, End, Failure, Instantiate, LoadCandidate, Manner, Trace
 from .provenance import Provenance
 from .weights import match_weights
 
+_MISSING_RUNTIME = re.compile(r"libcudart[\w.]*: cannot open shared object file")
 
-class _Failed(BaseException):
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+
+class _MachineFault(BaseException):
+    """Passes any `except Exception` with which the candidate would fall back to PyTorch."""
 
 
 def main(context: Context) -> None:
@@ -58,6 +66,9 @@ class _Worker:
         self._places: dict[str, str] | None = None
         self._input_slots: dict[str, Slot] = {}
         self._inputs: Tensors = {}
+        self._older: Tensors = {}
+        self._earlier_outputs = EarlierOutputs()
+        self._fenced_weights: list[list[torch.Tensor]] = []
 
     def tell(self, answer: Answer) -> None:
         self._channel.send_bytes(answer.model_dump_json(exclude_defaults=True).encode())
@@ -78,8 +89,10 @@ class _Worker:
             if replaced := self._guard.replaced():
                 return Answer(failure="tampered", detail=f"it replaced {replaced}")
             return answer
-        except _Failed as failed:
-            return failed.answer
+        except Refusal as refusal:
+            return Answer(failure=cast(Failure, refusal.status), detail=refusal.detail)
+        except _MachineFault as fault:
+            return Answer(failure="harness_error", detail=str(fault))
         except BaseException as error:
             return _explain(error)
 
@@ -87,14 +100,19 @@ class _Worker:
         self._job = job
         self._arena = Arena(self._device, job.arena_size, receive_files(self._channel)[0])
         self._exits = self._arena.tensors(job.outputs)
-        self._provenance = Provenance({one.numel() for one in self._exits.values()}, job.hardware.memory_bytes)
+        self._provenance = Provenance(
+            {one.numel() for one in self._exits.values()},
+            job.hardware.memory_bytes,
+            lambda seconds: self.tell(Answer(tracing_s=seconds)),
+        )
         self._compiled = {one.extension.id: one for one in job.compiled}
         self._loaded: dict[str, Any] = {}
         self._own_code.load(job.code)
         allow_tf32(products=False, convolutions=job.settings.precision != "fp32")
         aim_at(job.hardware)
         intercept(self._load_extension)
-        self._module = import_source(job.code, self._scratch / "candidate.py")
+        with self._own_code.constructing():
+            self._module = import_source(job.code, self._scratch / "candidate.py")
         if not hasattr(self._module, "ModelNew"):
             return Answer(failure="no_code", detail="importing the file does not define ModelNew")
         return Answer()
@@ -112,16 +130,22 @@ class _Worker:
             folder.mkdir(exist_ok=True)
             (folder / f"{extension.name}.so").write_bytes(compiled.library)
             load = cpp_extension._import_module_from_library
-            self._loaded[key] = load(extension.name, str(folder), extension.is_python_module)
+            try:
+                self._loaded[key] = load(extension.name, str(folder), extension.is_python_module)
+            except (ImportError, OSError) as error:
+                if missing := _MISSING_RUNTIME.search(f"{error} {error.__cause__}"):
+                    raise _MachineFault(f"{missing[0]}; put the CUDA toolkit's lib64 on LD_LIBRARY_PATH") from None
+                raise
         return self._loaded[key]
 
     def _instantiate(self, request: Instantiate) -> Answer:
-        job = self._job
-        model = construct(
-            self._module.ModelNew, pickle.loads(job.init_inputs), job.init_seed, job.born_on, self._device
-        )
+        job, theirs = self._job, self._arena.tensors(request.weights)
+        with self._own_code.constructing():
+            arguments = pickle.loads(job.init_inputs)
+            model = construct(self._module.ModelNew, arguments, job.init_seed, job.born_on, self._device)
         self._models[request.instance] = model.train(job.settings.mode == "train")
-        theirs, ours = self._arena.tensors(request.weights), state_of(model)
+        shape_lazy_weights(model, theirs)
+        ours = state_of(model)
         if self._places is None:
             self._places = match_weights(theirs, ours, request.parameters)
         for name, place in self._places.items():
@@ -131,38 +155,69 @@ class _Worker:
         return Answer(unmatched=tuple(sorted(request.parameters - self._places.keys())), renamed=renamed)
 
     def _call(self, request: CallForward) -> Answer:
-        self._model = model = self._models[request.instance]
+        self._model, self._manner = self._models[request.instance], request.manner
         if request.inputs != self._input_slots:
             self._input_slots, self._inputs = request.inputs, self._arena.tensors(request.inputs)
         if request.manner != "watched":
             self._provenance.held.clear()
-        # New tensor objects each time, since a call may reshape the last ones in place.
-        arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in self._inputs.items()})
-        if request.manner == "rehearsed":
-            return Answer(ms=launch_ms(lambda: model(*arguments), self._device))
-        if request.manner == "profiled":
-            with self._provenance.watch("profiled", ()):
-                kernels = self._profile(lambda: model(*arguments))
-            return Answer(kernels=kernels, trace=self._provenance.conclude(()))
+        self._fenced = request.fenced_at is not None
         ms, trace = 0.0, Trace()
-        if request.manner == "timed":
-            output, ms = self._timed(lambda: model(*arguments), request.head_start_ms)
-            self._take(output)
-        else:
-            with self._provenance.watch(request.manner, list(self._inputs.values())):
-                with self._own_code.report_to(self._provenance):
-                    output = model(*arguments)
-                synchronize(self._device)
-            self._take(output)
-            trace = self._provenance.conclude(list(self._outputs.values()))
+        with default_device(self._job.default_device):
+            if request.manner == "rehearsed":
+                return Answer(ms=launch_ms(self._forward(self._inputs), self._device))
+            if request.manner == "profiled":
+                forward = self._forward(self._inputs)
+                with self._provenance.watch("profiled", ()):
+                    kernels = self._profile(forward)
+                return Answer(kernels=kernels, trace=self._provenance.conclude(()))
+            if request.manner == "timed":
+                warm_up = self._forward(self._older_inputs()) if request.warm_up else None
+                output, ms = self._timed(self._forward(self._inputs), request.head_start_ms, warm_up)
+                self._take(output)
+            elif request.fenced_at is None:
+                trace = self._watched(request.manner, self._inputs, contextlib.nullcontext())
+            else:
+                trace = self._fenced_call(request.fenced_at)
         # What the outputs held when the clock stopped, to tell whether a thread was still at work.
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             self._glimpses = {name: sample(output) for name, output in self._outputs.items()}
         synchronize(self._device)
         return Answer(ms=ms, trace=trace)
 
-    def _timed(self, call: Callable[[], Any], head_start_ms: float) -> tuple[Any, float]:
+    def _forward(self, inputs: Tensors) -> Callable[[], Any]:
+        """With new tensor objects, since a call may reshape the last ones in place."""
+        arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in inputs.items()})
+        return functools.partial(self._model, *arguments)
+
+    def _older_inputs(self) -> Tensors:
+        self._older = self._older or {name: one.clone() for name, one in self._inputs.items()}
+        return self._older
+
+    def _watched(self, manner: Manner, inputs: Tensors, below: contextlib.AbstractContextManager[Any]) -> Trace:
+        forward, changed = self._forward(inputs), self._job.changed_inputs
+        with below, self._provenance.watch(manner, [one for name, one in inputs.items() if name not in changed]):
+            with self._own_code.report_to(self._provenance):
+                output = forward()
+            synchronize(self._device)
+        self._take(output)
+        return self._provenance.conclude(list(self._outputs.values()), [inputs[name] for name in changed])
+
+    def _fenced_call(self, end: End) -> Trace:
+        fences = Fences(self._device, end, self._job.hardware.memory_bytes)
+        self._fenced_weights.append(fences.weights)
+        with fences.around(self._model, self._inputs) as inputs:
+            trace = self._watched("watched", inputs, fences)
+        self._provenance.held.clear()
+        if where := fences.overwritten():
+            raise Refusal("incorrect", f"it writes {where}")
+        return trace
+
+    def _timed(
+        self, call: Callable[[], Any], head_start_ms: float, warm_up: Callable[[], Any] | None = None
+    ) -> tuple[Any, float]:
         """The two empty messages start and stop the referee's own clock."""
+        if warm_up is not None:
+            warm_up()
         self._channel.send_bytes(b"")
         self._channel.recv_bytes()
         result = self._stopwatch(call, head_start_ms)
@@ -182,29 +237,42 @@ class _Worker:
             isinstance(o, torch.Tensor) and type(o) not in (torch.Tensor, torch.nn.Parameter)
             for o in self._outputs.values()
         ):
-            raise _Failed(Answer(failure="tampered", detail="it returns a tensor subclass, which can put off its work"))
+            raise Refusal("tampered", "it returns a tensor subclass, which can put off its work")
         got, expected = ({name: _describe(one) for name, one in side.items()} for side in (self._outputs, self._exits))
         if got != expected:
-            detail = f"forward returns {_listed(got)}, but the reference returns {_listed(expected)}"
-            raise _Failed(Answer(failure="incorrect", detail=detail))
+            raise Refusal("incorrect", f"forward returns {_listed(got)}, but the reference returns {_listed(expected)}")
 
     def _deliver(self, request: Deliver) -> Answer:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             for name, shared in self._exits.items():
-                shared.copy_(self._outputs.pop(name))
+                shared.copy_(self._outputs[name])
                 then, now = self._glimpses[name], sample(shared)
                 if not bool(((then == now) | (then != then) & (now != now)).all()):
                     return Answer(
                         failure="tampered", detail="its output was still being written after forward returned"
                     )
+            self._let_go_of_outputs()
         synchronize(self._device)
+        state, places = state_of(self._model) if request.buffers else {}, self._places or {}
+        buffers = {name: summarise(state[places[name]]) for name in request.buffers if places.get(name) in state}
+        del self._model, state
+        for instance in request.drop:
+            del self._models[instance]
+        free_unused()
         if request.release_memory:
             self._provenance.held.clear()
             torch.cuda.empty_cache()
-        state, places = state_of(self._model) if request.buffers else {}, self._places or {}
-        return Answer(
-            buffers={name: summarise(state[places[name]]) for name in request.buffers if places.get(name) in state}
-        )
+        return Answer(buffers=buffers)
+
+    def _let_go_of_outputs(self) -> None:
+        outputs, self._outputs = self._outputs, {}
+        if not self._job.outputs_last or self._manner == "sabotaged":
+            return
+        if self._earlier_outputs.changed():
+            raise Refusal("incorrect", "a call overwrote the output of an earlier one; return a new tensor each time")
+        inputs = {one.untyped_storage().data_ptr() for one in self._inputs.values()}
+        for output in () if self._fenced else outputs.values():
+            self._earlier_outputs.keep(output, but_not_at=inputs)
 
 
 def _describe(value: Any) -> str:

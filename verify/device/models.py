@@ -1,13 +1,15 @@
 """Constructs a model, and names its state, in the same way for the reference and the candidate."""
 
-import copy
+import contextlib
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 import torch
+from torch.nn.parameter import is_lazy
 
+from .instantiating import instantiate
 from .tensors import Tensors
 
 
@@ -21,14 +23,32 @@ def construct(make: Callable[..., Any], arguments: Sequence[Any], seed: int, bor
     """Large models are born on the device, where drawing their weights takes no time."""
     seed_everything(seed)
     if born_on == "cpu":
-        return make(*copy.deepcopy(arguments)).to(device)
+        return instantiate(make, arguments).to(device)
     try:
         with torch.device(born_on):
-            return make(*copy.deepcopy(arguments)).to(device)
+            return instantiate(make, arguments).to(device)
     except (TypeError, RuntimeError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
         return construct(make, arguments, seed, "cpu", device)
+
+
+def default_device(device: str | None) -> contextlib.AbstractContextManager[Any]:
+    return torch.device(device) if device else contextlib.nullcontext()
+
+
+def lazy_weights(model: torch.nn.Module) -> dict[str, Any]:
+    """Those that get their shape in the first call."""
+    return {name: one for name, one in (*model.named_parameters(), *model.named_buffers()) if is_lazy(one)}
+
+
+def shape_lazy_weights(model: torch.nn.Module, like: Tensors) -> None:
+    """As `load_state_dict` would: by name, and else after those of `like` that the model has no name for."""
+    lazy = lazy_weights(model)
+    spare = iter([name for name in like if name not in lazy and name not in state_of(model)] if lazy else ())
+    for name, weight in lazy.items():
+        if source := name if name in like else next(spare, None):
+            weight.materialize(like[source].shape)
 
 
 def state_of(model: torch.nn.Module) -> Tensors:
@@ -36,7 +56,7 @@ def state_of(model: torch.nn.Module) -> Tensors:
     state: Tensors = {}
     for prefix, module in model.named_modules():
         for name, value in {**module._parameters, **module._buffers, **vars(module)}.items():
-            if isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel():
+            if torch.is_tensor(value) and not is_lazy(value) and value.layout == torch.strided and value.numel():
                 state[f"{prefix}.{name}" if prefix else name] = value
     return state
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import math
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -16,6 +15,7 @@ from .cpu_threads import spread_threads
 
 _CYCLES_PER_MS = 1_800_000
 _REHEARSALS = 24
+_REHEARSAL_S = 0.003
 
 
 class Stopwatch(Protocol):
@@ -40,13 +40,13 @@ def make_stopwatch(device: Device) -> Stopwatch:
 
 def launch_ms(call: Callable[[], Any], device: Device) -> float:
     """The host's time in a call once it is warm, as it is in a loop."""
-    least = math.inf
-    for _ in range(_REHEARSALS):
-        started = time.perf_counter()
+    times: list[float] = []
+    until = time.perf_counter() + _REHEARSAL_S  # A core that has been idle takes a while to reach its speed.
+    while (started := time.perf_counter()) < until or len(times) < _REHEARSALS:
         call()
-        least = min(least, time.perf_counter() - started)
+        times.append(time.perf_counter() - started)
         wait_for(device)
-    return least * 1e3
+    return min(times) * 1e3
 
 
 def _cpu_stopwatch() -> Stopwatch:

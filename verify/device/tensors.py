@@ -1,11 +1,14 @@
 """Nested values as named tensors, and cheap summaries of tensors."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from .operators import RECURRENT_LAYERS
 
 Tensors = dict[str, torch.Tensor]
 
@@ -15,9 +18,25 @@ _ALIASES = {"_unsafe_view", "detach", "alias", "lift_fresh", "_reshape_alias", "
 
 
 class EagerMode(TorchDispatchMode):
+    """Sees a recurrent layer as one operator, as on CUDA. On the CPU it would be ten for each step and layer."""
+
+    def __enter__(self) -> Self:
+        vars(torch._VF).update({name: functools.partial(_undivided, name) for name in RECURRENT_LAYERS})
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        for name in () if torch._C._len_torch_dispatch_stack() else RECURRENT_LAYERS:
+            vars(torch._VF).pop(name, None)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or the first operator would import torch._dynamo, which takes a second in each process.
+
+
+def _undivided(name: str, sequence: torch.Tensor, *args: Any) -> Any:
+    with contextlib.nullcontext() if sequence.is_cuda else torch._C._AutoDispatchBelowAutograd():
+        return getattr(torch, name)(sequence, *args)
 
 
 def map_leaves(value: Any, change: Callable[[str, Any], Any], path: str = "") -> Any:
@@ -90,7 +109,21 @@ def fingerprint(storage: torch.UntypedStorage) -> int:
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
     """The same few elements of any tensor of this size."""
-    return tensor.take(_positions(tensor.numel(), tensor.device))
+    positions = _positions(tensor.numel(), tensor.device)
+    if _is_fp8(tensor):
+        return tensor.view(torch.uint8).take(positions).view(tensor.dtype).float()
+    return tensor.take(positions)
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch has next to no arithmetic for fp8."""
+    return tensor.float() if _is_fp8(tensor) else tensor
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    if not tensor.is_floating_point() or not tensor.numel():
+        return True
+    return bool(torch.stack(widened(tensor).aminmax()).isfinite().all())
 
 
 def likeness(earlier: torch.Tensor, output: torch.Tensor) -> int:
@@ -105,6 +138,10 @@ def likeness(earlier: torch.Tensor, output: torch.Tensor) -> int:
         return 2
     x, y = x - x.mean(), y - y.mean()
     return int(len(y) >= 16 and float((x * (x @ y) / (x @ x) - y).abs().max()) <= noise)
+
+
+def _is_fp8(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.dtype.itemsize == 1
 
 
 @functools.lru_cache(maxsize=64)

@@ -39,10 +39,15 @@ class Evidence:
     harsh: bool
     half: torch.dtype | None
     """The problem's own dtype, if that is half precision."""
+    dtype: torch.dtype
+    """Of this output."""
 
 
 def bounds(evidence: Evidence) -> dict[Precision, Distance]:
     exact = _exact(evidence)
+    if evidence.dtype.is_floating_point and evidence.dtype.itemsize == 1:
+        step = torch.finfo(evidence.dtype).eps  # Of fp8: a few elements may fall on the other side of one.
+        exact += Distance(step / 16, step)
     found: dict[Precision, Distance] = {_half_name(evidence.half) if evidence.half else "fp32": exact}
     # The error of a few elements is a single draw, which can be small by luck.
     luck = 4 if evidence.elements < _FEW_ELEMENTS else 1

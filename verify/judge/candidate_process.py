@@ -14,6 +14,7 @@ from ..refusal import Refusal
 _START_S = 120
 _ANSWER_BYTES = 16 << 20
 _MOST_BUILDS = 32
+_MOST_TRACING_S = 120
 
 
 class CandidateOutOfMemory(Refusal):
@@ -33,6 +34,7 @@ class CandidateProcess:
         self.lap_ms = 0.0
         """The part of that in which the candidate's own stopwatch ran."""
         self._lap_started: float | None = None
+        self._deadline = 0.0
         self.build_seconds = 0.0
         self.compiled: list[Compiled] = []
 
@@ -40,7 +42,7 @@ class CandidateProcess:
         if self.containment is not None:
             return
         try:
-            self.containment = self._receive(_START_S).containment
+            self.containment = self._answer(_START_S).containment
             self.round_trip_ms = min(self._empty_round_trip() for _ in range(4))
         except Refusal as refusal:
             raise Refusal("harness_error", f"before any candidate was loaded, {refusal.detail}") from None
@@ -62,8 +64,7 @@ class CandidateProcess:
             self.child.channel.send(request)
             if file is not None:
                 send_files(self.child.channel, [file])
-            while (answer := self._receive(timeout_s)).wants is not None:
-                self.child.channel.send(self._built(answer.wants))
+            answer = self._answer(timeout_s)
         except OSError:
             raise self._death() from None
         self.last_ms = (time.perf_counter() - started) * 1e3
@@ -72,6 +73,17 @@ class CandidateProcess:
             raise CandidateOutOfMemory("runtime_error", answer.detail)
         if answer.failure is not None:
             raise Refusal(answer.failure, answer.detail)
+        return answer
+
+    def _answer(self, timeout_s: float) -> Answer:
+        """Neither a build nor our own tracer counts against the candidate's time."""
+        self._deadline, tracing_s = time.monotonic() + timeout_s, 0.0
+        while (answer := self._receive(timeout_s)).wants is not None or answer.tracing_s > 0:
+            if answer.wants is not None:
+                self.child.channel.send(self._built(answer.wants))
+                self._deadline = time.monotonic() + timeout_s
+            elif (tracing_s := tracing_s + answer.tracing_s) < _MOST_TRACING_S:
+                self._deadline += answer.tracing_s
         return answer
 
     def _empty_round_trip(self) -> float:
@@ -106,16 +118,17 @@ class CandidateProcess:
             raise ValueError("a third tick")
 
     def _next_message(self, timeout_s: float) -> bytes:
-        started = busy_until = time.monotonic()
-        while not self.child.channel.poll(min(timeout_s, 0.5)):
-            now = time.monotonic()
+        started = time.monotonic()
+        while True:
+            ready, now = self.child.channel.poll(min(timeout_s, 0.5)), time.monotonic()
+            if ready and now < self._deadline + timeout_s:
+                return self.child.channel.recv_bytes(_ANSWER_BYTES)
             if now - started > timeout_s + self._settings.build_timeout_s:
                 raise Refusal("timeout", f"its own build took more than {self._settings.build_timeout_s:g} s")
             if self.child.is_compiling():  # Triton, or a build from files, inside the call.
-                busy_until = now
-            elif now - busy_until >= timeout_s:
+                self._deadline = max(self._deadline, now + timeout_s)
+            elif now >= self._deadline:
                 raise Refusal("timeout", f"it did not return within {timeout_s:g} s")
-        return self.child.channel.recv_bytes(_ANSWER_BYTES)
 
     def _death(self) -> Refusal:
         ending = self.child.ending()

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import numpy
 import torch
 
+from ..device.tensors import widened
+
 _TINY = 1e-30
+_LEAST_FILL = 5000
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 27}
 
 
@@ -33,13 +36,29 @@ class Distance:
 
 
 def scale_of(truth: torch.Tensor) -> float:
-    """The RMS of the finite elements."""
-    if not truth.is_floating_point() and not truth.is_complex():
+    """The RMS, with infinities and fills such as -1e9 counted as zeros: they would hide any error in the rest."""
+    if not truth.numel() or not (truth.is_floating_point() or truth.is_complex()):
         return 1.0
-    norm = float(torch.linalg.vector_norm(truth))
-    if not math.isfinite(norm):
-        norm = float(torch.linalg.vector_norm(truth.nan_to_num(0, 0, 0)))
-    return norm / math.sqrt(max(1, truth.numel()))
+    truth = widened(truth)
+    if not math.isfinite(norm := float(torch.linalg.vector_norm(truth))):
+        truth = truth.nan_to_num(0, 0, 0)
+        norm = float(torch.linalg.vector_norm(truth))
+    if norm >= _LEAST_FILL and (top := float(torch.linalg.vector_norm(truth, math.inf))) >= _LEAST_FILL:
+        norm = _norm_without_fill(truth, top) or norm
+    return norm / math.sqrt(truth.numel())
+
+
+def _norm_without_fill(truth: torch.Tensor, top: float) -> float | None:
+    """A fill is one huge value, or twice that where two masks add up, with nothing between it and the rest."""
+    squares, fills = 0.0, 0
+    for chunk in truth.reshape(-1).split(_CHUNK[truth.device.type]):
+        sizes = chunk.abs().double()
+        huge = sizes > top / 100
+        if (huge & ((sizes / top - 1).abs() > 0.01) & ((sizes / top - 0.5).abs() > 0.01)).any():
+            return None
+        fills += int(huge.sum())
+        squares += float(sizes.masked_fill_(huge, 0).square_().sum())
+    return math.sqrt(squares) if fills > 1 else None
 
 
 def distance(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Distance:
@@ -93,7 +112,7 @@ def _residuals(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Iterator
         if not right.is_floating_point() and not right.is_complex():
             yield (ours != right).float()
             continue
-        wide = torch.promote_types(right.dtype, torch.float32)
+        wide = torch.promote_types(widened(right).dtype, torch.float32)
         ours, right = ours.to(wide), right.to(wide)
         if right.is_cuda and not right.is_complex():
             yield _fused_residual()(ours, right, scale=max(scale, _TINY))

@@ -5,16 +5,18 @@ import math
 from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.compiler import Compiler
 from ..build.extension import Entry
-from ..candidate.protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate, Manner, Trace
+from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate, LoadCandidate, Manner, Trace
 from ..device.models import state_of
 from ..device.tensors import Tensors
 from ..refusal import Refusal
 from .bounds import MEANINGLESS, ORDER
+from .calibration import Trial
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
 from .compare import Distance, describe_mismatch, share_off
 from .hardware import release_memory
-from .reference import Weights
-from .trials import Trial, TrialSet, checksums
+from .reference import UPDATED, checksums
+from .trials import TrialSet
+from .weight_sets import INITIAL, WeightSet
 
 _OWN_ELEMENTS = 0.01
 _NOT_ITS_OWN = "PyTorch's operators, cuBLAS and cuDNN may be mixed in, but a kernel in the file must do real work"
@@ -32,7 +34,8 @@ class CorrectnessCheck:
         self._renamed: dict[str, str] = {}
         self._tried: list[str] = []
         self._worst = (Distance(0, 0), 0.0)
-        self._called: set[Weights] = set()
+        self._instances: set[WeightSet] = set()
+        self._called: set[WeightSet] = set()
         self._witnesses: list[Trial] = []
         self._operators: frozenset[str] = frozenset()
         self._alone = False
@@ -47,99 +50,92 @@ class CorrectnessCheck:
             arena_size=reference.arena.size,
             arguments=reference.arguments,
             outputs=reference.output_slots,
+            outputs_last=reference.outputs_last,
+            changed_inputs=reference.changed_inputs,
             init_inputs=reference.pickled_init_inputs(),
             init_seed=reference.init_seed,
             born_on=reference.born_on,
+            default_device=reference.default_device,
         )
         self.candidate.load(
             job,
             reference.arena.file,
-            lambda wanted: compiler.compile(wanted, hardware, settings.build_timeout_s, entry.stock),
+            lambda wanted: compiler.compile(wanted, hardware, settings.build_timeout_s, entry.variant),
         )
-        # A model for each set of weights, so that it may keep whatever it derives from them in its first call.
-        for weights, model in reference.models.items():
-            reference.arena.put(reference.weight_slots, state_of(model))
-            request = Instantiate(weights, reference.weight_slots, reference.parameters)
-            answer = self.candidate.ask(request)
-            self._unmatched, self._renamed = answer.unmatched, answer.renamed
+        self._instantiate(INITIAL)  # First, since equal values from the same seed tell which weight is which.
 
     def check_all(self) -> None:
-        for trial in self.trials.checks():
-            settled = self._alone or bool(self._witnesses)
-            trace = self.check(trial, "watched" if settled else "traced").trace
-            if not trace.ran:
-                raise Refusal("no_kernel", f"no kernel of its own ran on {trial.description}. {_NOT_ITS_OWN}")
-            if settled:
-                self._follow_new_path(trial, trace)
-                continue
-            self._operators |= trace.operators
-            if self.trials.is_telling(trial):
-                self._require_unlike(trial, trace)
-                self._alone = trace.alone and not trace.likeness
-                self._witnesses += [trial] if trace.wrote and not self._alone else []
+        for trial in self.trials.checks(with_nudges=True):
+            self._check_watched(trial)
         if not self._alone and not self._witnesses:
-            raise Refusal("no_kernel", f"its kernels only copy values, or change nothing. {_NOT_ITS_OWN}")
+            raise Refusal("no_kernel", f"its kernels only copy or cast values, or change nothing. {_NOT_ITS_OWN}")
+        first = self.trials.first()
+        assert first is not None
+        self._check_fenced(first, "end")
+        self._check_fenced(self.trials.own() or first, "start")
 
-    def check(self, trial: Trial, manner: Manner) -> Answer:
+    def check(self, trial: Trial, manner: Manner, fenced_at: End | None = None, warm_up: bool = False) -> Answer:
         truth = self.trials.stage(trial)
-        first_call = trial.weights not in self._called
+        buffers = () if trial.harsh or trial.weights in self._called else tuple(trial.buffers)
         self._called.add(trial.weights)
-        answer = self.call(trial.weights, manner)
+        answer = self.call(trial.weights, manner, fenced_at, warm_up)
         if answer.trace.tf32_convolution and self.reference.settings.precision != "fp32":
             self.lower_precision("reduced")
-        buffers = self.deliver(tuple(trial.buffers) if first_call else (), release=self.frugal).buffers
-        self.judge_outputs(trial, truth, manner)
+        found = self.deliver(buffers, release=self.frugal).buffers
+        self.judge_outputs(trial, truth, moved=not trial.harsh and (manner == "timed" or fenced_at is not None))
         self.require_unchanged(trial.checksums)
         self._tried.append(trial.name)
-        for name, expected in trial.buffers.items() if first_call else ():
-            found = buffers.get(name, (math.nan, math.nan))
-            if not all(abs(a - b) <= 5e-3 * expected[0] for a, b in zip(found, expected, strict=True)):
+        for name in buffers:
+            expected, theirs = trial.buffers[name], found.get(name, (math.nan, math.nan))
+            if not all(abs(a - b) <= 5e-3 * expected[0] for a, b in zip(theirs, expected, strict=True)):
                 self.stale_buffers.add(name)
         return answer
 
-    def call(self, weights: Weights, manner: Manner) -> Answer:
+    def call(self, weights: WeightSet, manner: Manner, fenced_at: End | None = None, warm_up: bool = False) -> Answer:
+        self._instantiate(weights)
         if self.frugal and manner != "timed":
             release_memory()
         if manner in ("traced", "sabotaged"):
             # A kernel gets no credit for values that were there before, as an earlier candidate's may be.
             self.reference.arena.clear(self.reference.output_slots)
-        return self.candidate.ask(CallForward(weights, self.reference.input_slots, manner, self.head_start_ms))
+        slots = self.reference.input_slots
+        return self.candidate.ask(CallForward(weights.name, slots, manner, self.head_start_ms, fenced_at, warm_up))
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
-        return self.candidate.ask(Deliver(buffers, release))
+        harsh = {weights for weights in self._instances if weights.change}
+        self._instances -= harsh
+        return self.candidate.ask(Deliver(buffers, release, drop=tuple(weights.name for weights in harsh)))
 
-    def outputs(self) -> Tensors:
-        return self.reference.arena.tensors(self.reference.output_slots)
+    def results(self) -> Tensors:
+        return self.reference.arena.tensors(self.reference.result_slots)
 
-    def judge_outputs(self, trial: Trial, truth: Tensors, manner: Manner) -> None:
-        outputs = self.outputs()
-        found = trial.distances(outputs, truth)
+    def judge_outputs(self, trial: Trial, truth: Tensors, moved: bool) -> None:
+        results = self.results()
+        found = trial.distances(results, truth)
         precision = self.trials.grade(trial, found, self.precision)
         if precision is None:
-            raise Refusal("incorrect", self._explain(trial, outputs, truth, found, manner))
+            raise Refusal("incorrect", self._explain(trial, results, truth, found, moved))
         self.lower_precision(precision)
         for name, distance in found.items():
-            if not trial.distribution.harsh and self._worst[0].rms <= distance.rms and distance.max < math.inf:
+            if not trial.harsh and self._worst[0].rms <= distance.rms and distance.max < math.inf:
                 self._worst = distance, trial.evidence[name].strict.rms
 
     def require_unchanged(self, before: dict[str, int]) -> None:
-        if not self.reference.mutates_inputs:
-            now = checksums(self.reference.arena.tensors(self.reference.input_slots))
-            if changed := [name for name in before if before[name] != now[name]]:
-                raise Refusal("incorrect", f"it changes its input {changed[0]}; write to a new tensor instead")
+        protected = {n: one for n, one in self.trials.staged().items() if n not in self.reference.changed_inputs}
+        if changed := [name for name, now in checksums(protected).items() if before[name] != now]:
+            raise Refusal("incorrect", f"it changes its input {changed[0]}; write to a new tensor instead")
 
     def lower_precision(self, precision: Precision) -> None:
         self.precision = max(self.precision, precision, key=ORDER.index)
 
     def profile(self, trial: Trial) -> tuple[KernelProfile, ...]:
+        """On the inputs of the last call, which were like this trial's."""
         answer = self.call(trial.weights, "profiled")
-        kernels = answer.kernels
-        if not kernels and self.reference.device == "cuda":
-            raise Refusal("harness_error", "CUPTI recorded no kernel; is another profiler attached?")
-        if not any(kernel.own for kernel in kernels):
-            raise Refusal("no_kernel", f"its own kernels stopped running after some calls. {_NOT_ITS_OWN}")
+        if not any(kernel.own for kernel in answer.kernels):
+            detail = "its own kernels stopped running after some calls, or when an input came again"
+            raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
         self._follow_new_path(trial, answer.trace)
-        return tuple(sorted(kernels, key=lambda kernel: -kernel.ms))
+        return tuple(sorted(answer.kernels, key=lambda kernel: -kernel.ms))
 
     def require_dependence(self) -> None:
         """Spoil whatever its kernels write: the result must suffer. Done last, since it may not survive that."""
@@ -152,14 +148,52 @@ class CorrectnessCheck:
                 raise
             except Refusal:
                 return
-            outputs, usual = self.outputs(), 2 * self._worst[0].max + 1e-6
-            if all(share_off(outputs[name], truth[name], trial.scales[name], usual) < _OWN_ELEMENTS for name in truth):
+            results, usual = self.results(), 2 * self._worst[0].max + 1e-6
+            # An update may be as small as one row of a cache.
+            least = {name: 1e-12 if name.startswith(UPDATED) else _OWN_ELEMENTS for name in truth}
+            if all(share_off(results[name], truth[name], trial.scales[name], usual) < least[name] for name in truth):
                 detail = f"on {trial.description}, the result does not depend on what its kernels write"
                 raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
 
     def errors(self) -> Errors:
         worst, pytorch = self._worst
         return Errors(rms=worst.rms, max=worst.max, pytorch_rms=pytorch, trials=tuple(dict.fromkeys(self._tried)))
+
+    def _instantiate(self, weights: WeightSet) -> None:
+        """A model for each set of weights, so that it may keep whatever it derives from them in its first call."""
+        if weights not in self._instances:
+            reference = self.reference
+            reference.arena.put(reference.weight_slots, state_of(reference.model(weights)))
+            if self.frugal:
+                reference.drop_harsh_weights()
+                release_memory()
+            answer = self.candidate.ask(Instantiate(weights.name, reference.weight_slots, reference.parameters))
+            self._unmatched, self._renamed = answer.unmatched, answer.renamed
+            self._instances.add(weights)
+
+    def _check_watched(self, trial: Trial) -> None:
+        settled = self._alone or bool(self._witnesses)
+        trace = self.check(trial, "watched" if settled else "traced").trace
+        if not trace.ran:
+            raise Refusal("no_kernel", f"no kernel of its own ran on {trial.description}. {_NOT_ITS_OWN}")
+        if settled:
+            return self._follow_new_path(trial, trace)
+        self._operators |= trace.operators
+        if self.trials.is_telling(trial):
+            self._require_unlike(trial, trace)
+            self._alone = trace.alone and not trace.likeness
+            self._witnesses += [trial] if trace.wrote and not self._alone else []
+
+    def _check_fenced(self, trial: Trial, end: End) -> None:
+        try:
+            self.check(trial, "watched", end)
+        except CandidateOutOfMemory:
+            raise
+        except Refusal as refusal:
+            if refusal.status != "runtime_error":
+                raise
+            cause = f"it reads or writes past the {end} of a tensor: it failed once each lay next to unmapped memory"
+            raise Refusal("runtime_error", f"{cause}\n{refusal.detail}") from None
 
     def _follow_new_path(self, trial: Trial, trace: Trace) -> None:
         """Operators that no traced call used may be a fallback, so this trial must pass the same tests."""
@@ -177,20 +211,19 @@ class CorrectnessCheck:
             detail = f"on {trial.description}, PyTorch or a library computes the result without it"
             raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
 
-    def _explain(
-        self, trial: Trial, outputs: Tensors, truth: Tensors, found: dict[str, Distance], manner: Manner
-    ) -> str:
+    def _explain(self, trial: Trial, results: Tensors, truth: Tensors, found: dict[str, Distance], moved: bool) -> str:
         widest = {
             name: [bound for bound in self.trials.accepted(evidence).values() if bound.rms <= MEANINGLESS][-1]
             for name, evidence in trial.evidence.items()
         }
         name = min(found, key=lambda name: found[name].within(widest[name]))
-        mismatch = describe_mismatch(outputs[name], truth[name], trial.scales[name], widest[name])
-        lines = [f"{f'output {name}' if name else 'the output'} is wrong on {trial.description}: {mismatch}."]
-        if manner == "timed":
+        mismatch = describe_mismatch(results[name], truth[name], trial.scales[name], widest[name])
+        what = f"{name}, which the reference updates in place," if name.startswith(UPDATED) else f"output {name}"
+        lines = [f"{what if name else 'the output'} is wrong on {trial.description}: {mismatch}."]
+        if moved:
             lines.append("Earlier calls were right. Compute every result anew, and keep no pointer: addresses change.")
         elif self._tried:
-            lines.append(f"It was right on: {', '.join(self._tried)}.")
+            lines.append(f"It was right on: {', '.join(dict.fromkeys(self._tried))}.")
         if self._unmatched:
             lines.append(f"It has no parameter of the name or shape of {', '.join(self._unmatched[:5])}.")
         elif self.reference.parameters and not self._tried and found[name].rms > 0.01:

@@ -7,18 +7,20 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _READS_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-_MATRIX_PRODUCTS = {"mm", "bmm", "mv", "dot", "vdot"}
-_PRODUCTS_WITH_ADDEND = {"addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"}
-_FUSED_PRODUCTS = ("convolution", "attention", "rnn", "_transformer_encoder", "_trilinear")
 _SUMS = ("sum", "mean", "norm", "var", "std", "loss", "prod", "avg_pool", "entropy", "trace")
-
-
-def is_product(name: str) -> bool:
-    return name in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND or any(part in name for part in _FUSED_PRODUCTS)
+# The activations that take `inplace=True`, which only saves memory.
+_IN_PLACE_ACTIVATIONS = {
+    *("relu_", "relu6_", "leaky_relu_", "elu_", "selu_", "celu_", "silu_", "mish_", "threshold_"),
+    *("hardtanh_", "hardsigmoid_", "hardswish_"),
+}
+FREE_CHOICES = ("sort", "topk", "svd", "eig", "linalg_qr")
+# For each decomposition, the results that may change sign together.
+_FREE_SIGNS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1,), "linalg_eig": (1,), "linalg_qr": (0, 1)}
 
 
 class _Widening(EagerMode):
@@ -70,13 +72,36 @@ class RoundedProducts(EagerMode):
 
         def rounded(_: str, leaf: Any) -> Any:
             is_operand = isinstance(leaf, torch.Tensor) and leaf.dtype == torch.float32
-            is_bias = is_operand and leaf.dim() < 2 and name not in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND
+            is_bias = is_operand and leaf.dim() < 2 and name not in MATRIX_PRODUCTS | PRODUCTS_WITH_ADDEND
             return self._rounding(leaf) if is_operand and not is_bias else leaf
 
         if is_product(name):
-            kept = 1 if name in _PRODUCTS_WITH_ADDEND else 0
+            kept = 1 if name in PRODUCTS_WITH_ADDEND else 0
             args = (*args[:kept], *map_leaves(args[kept:], rounded))
         return func(*args, **(kwargs or {}))
+
+
+class OtherChoices(EagerMode):
+    """Chooses otherwise wherever PyTorch promises nothing: among ties, for `sorted=False`, and a vector's sign."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func._opname, kwargs or {}
+        result = func(*args, **kwargs)
+        if name in _FREE_SIGNS:
+            return tuple(-one if place in _FREE_SIGNS[name] else one for place, one in enumerate(result))
+        if name not in ("sort", "topk") or func._schema.is_mutable or not args[0].dim():
+            return result
+        names = [argument.name for argument in func._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        if given.get("stable"):
+            return result
+        axis, descending = given.get("dim", -1), given.get("descending", given.get("largest", name == "topk"))
+        values, places = args[0].flip(axis).sort(dim=axis, descending=descending, stable=True)
+        kept = result[0].shape[axis]
+        values, places = values.narrow(axis, 0, kept), args[0].shape[axis] - 1 - places.narrow(axis, 0, kept)
+        if not given.get("sorted", True):
+            values, places = result[0].roll(1, axis), result[1].roll(1, axis)
+        return values.contiguous(), places.contiguous()
 
 
 class Survey(EagerMode):
@@ -89,6 +114,8 @@ class Survey(EagerMode):
         self.flops = 0
         self.half: torch.dtype | None = None
         self.values_may_set_shapes = False
+        self.written: dict[int, bool] = {}
+        """By address, the storages changed in place: True unless activations alone did it."""
 
     @property
     def has_products(self) -> bool:
@@ -101,6 +128,9 @@ class Survey(EagerMode):
         result = func(*args, **(kwargs or {}))
         if not is_alias(func) and not func._opname.startswith("empty"):
             self.operators[func._opname] = None
+            for tensor in tensors_in(result) if func._schema.is_mutable else ():
+                address = tensor.untyped_storage().data_ptr()
+                self.written[address] = self.written.get(address, False) or func._opname not in _IN_PLACE_ACTIVATIONS
             self.values_may_set_shapes |= any(tag in func.tags for tag in _READS_VALUES)
             self.half = next((one.dtype for one in tensors_in(result) if one.dtype in _NARROW[1:]), self.half)
             self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
@@ -139,9 +169,9 @@ class Sampling(EagerMode):
 
 def _sum_length(name: str, args: Any, result: Any) -> int:
     operands, results = list(tensors_in(args)), list(tensors_in(result))
-    if not operands or not results or not operands[0].dim() + (name in _PRODUCTS_WITH_ADDEND):
+    if not operands or not results or not operands[0].dim() + (name in PRODUCTS_WITH_ADDEND):
         return 1
-    if name in _MATRIX_PRODUCTS | _PRODUCTS_WITH_ADDEND:
+    if name in MATRIX_PRODUCTS | PRODUCTS_WITH_ADDEND:
         return operands[-2].shape[-1] if len(operands) > 1 else 1
     if name == "convolution":
         return operands[1].numel() // results[0].shape[1]

@@ -11,28 +11,36 @@ from ..device.stopwatch import Stopwatch
 from ..device.tensors import dtype_name, leaves
 from ..refusal import Refusal
 from .compare import distance, scale_of
-from .inputs import OWN
+from .distributions import OWN
+from .influence import adapt_trials
 from .reference import Reference, secret_seed
 from .trials import TrialSet
+from .weight_sets import INITIAL, TRAINED
 
 _REPR_CHARACTERS = 300
 
 
-def check_verifiable(trials: TrialSet) -> None:
+def check_verifiable(trials: TrialSet, qualified: bool) -> None:
+    """A problem that has `qualified` on other seeds is not given up for a part that happens to hide on these."""
     _check_repeatable(trials.reference)
     if trials.first() is None:
         raise Refusal("unverifiable", f"the reference breaks: {trials.why_broken()}")
     # Trials are calibrated as they are reached, and any of them can show that the output's shape varies.
-    checks = list(trials.checks()) if trials.reference.survey.values_may_set_shapes else trials.checks()
-    if not any(map(trials.is_telling, checks)):
+    if trials.reference.survey.values_may_set_shapes:
+        list(trials.checks())
+    hidden = adapt_trials(trials)
+    if not any(map(trials.is_telling, trials.checks())):
         raise Refusal(
             "unverifiable", "its output depends so little on its inputs that another input's output would pass"
         )
+    if hidden and not qualified:
+        more = f", or any of {len(hidden) - 1} more parts," * (len(hidden) > 1)
+        raise Refusal("unverifiable", f"a kernel that ignored {hidden[0]}{more} would pass every trial")
 
 
 def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Qualification:
     inputs = reference.draw(OWN, secret_seed())
-    with reference.prepared("initial", "eager") as model:
+    with reference.prepared(INITIAL, "eager") as model:
         arguments = reference.arguments_from(inputs)
         eager_ms = statistics.median(stopwatch(lambda: model(*arguments))[1] for _ in range(3))
     others = {name: leaf for name, leaf in leaves(reference.arguments).items() if name not in inputs}
@@ -44,6 +52,7 @@ def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Quali
         other_inputs={name: repr(leaf)[:_REPR_CHARACTERS] for name, leaf in others.items()},
         init_inputs=repr(reference.init_inputs)[:_REPR_CHARACTERS],
         outputs=_specs(reference.output_slots),
+        updated_inputs=reference.updated_inputs,
         weights=_specs(reference.weight_slots),
         operators=tuple(reference.survey.operators),
         has_products=reference.survey.has_products,
@@ -56,7 +65,7 @@ def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Quali
 def _check_repeatable(reference: Reference) -> None:
     """Atomic additions may move the last bits; randomness may not show at all."""
     inputs = reference.draw(OWN, secret_seed())
-    weights = list(reference.models)[-1]
+    weights = TRAINED if reference.has_weights else INITIAL
     before = _generators(reference.device)
     first, second = ({n: one.clone() for n, one in reference.run(weights, inputs).items()} for _ in range(2))
     is_random = not torch.equal(before, _generators(reference.device))

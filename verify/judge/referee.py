@@ -26,6 +26,7 @@ from ...schemas import (
 )
 from ..build.compiler import Compiler
 from ..build.extension import Entry
+from ..candidate.cupti import Cupti
 from ..device.arena import synchronize
 from ..device.stopwatch import make_stopwatch
 from ..locks import cpu_turn
@@ -39,7 +40,7 @@ from .correctness import CorrectnessCheck
 from .hardware import measure_hardware, release_memory, require_device, require_free_device
 from .qualify import check_verifiable, describe
 from .reference import Reference
-from .timing import Timer
+from .speedup import SpeedCheck
 from .trials import TrialSet, UnfitDistribution
 
 _KERNELS_SHOWN = 16
@@ -80,6 +81,8 @@ class Referee:
         self._settings, self._fork_server, self._folder = settings, fork_server, folder
         self._compiler = Compiler(fork_server)
         self._stopwatch = make_stopwatch(settings.device)
+        if settings.device == "cuda":
+            Cupti().attach_and_detach()
         with self._quiet():
             self._hardware = measure_hardware(settings.device, self._stopwatch)
         self._warm: TrialSet | None = None
@@ -93,7 +96,7 @@ class Referee:
     def qualify(self, problem: Problem, banned: frozenset[str]) -> Qualification:
         may_pass_later = False
         try:
-            trials = self._load(problem, banned)
+            trials = self._load(problem, banned, qualified=False)
             with self._quiet():
                 return describe(trials.reference, self._hardware.name, self._stopwatch)
         except UnfitDistribution:
@@ -124,7 +127,8 @@ class Referee:
 
     def judge(
         self, problem: Problem, banned: frozenset[str], entry: Entry, thorough: bool, compile_baseline: bool
-    ) -> Verdict:
+    ) -> Verdict | None:
+        """A skewed entry is only checked, and gets None if it is right."""
         seconds: dict[str, float] = defaultdict(float)
         containment: tuple[str, ...] = ()
         for short_of_memory in (False, True):
@@ -132,7 +136,7 @@ class Referee:
                 candidate = self._next_candidate()
             try:
                 with _stage(seconds, "reference"):
-                    trials = self._load(problem, banned)
+                    trials = self._load(problem, banned, qualified=True)
                     if short_of_memory:
                         trials.forget_tensors()
                 frugal = short_of_memory or trials.reference.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
@@ -157,6 +161,8 @@ class Referee:
             self._bury()
             gc.collect()
             release_memory()
+        if verdict is None:
+            return None
         seconds["load"] = max(0, seconds["load"] - seconds["build"])
         rounded = {stage: round(spent, 4) for stage, spent in seconds.items()}
         return verdict.model_copy(update={"environment": self._environment(containment), "seconds": rounded})
@@ -178,7 +184,7 @@ class Referee:
 
     def _judge(
         self, checks: CorrectnessCheck, entry: Entry, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
-    ) -> Verdict:
+    ) -> Verdict | None:
         with _stage(seconds, "start"):
             checks.candidate.wait_until_ready()
             self._spare = self._spare or CandidateProcess(self._fork_server, self._settings)
@@ -188,19 +194,19 @@ class Referee:
             checks.load(entry, self._hardware, self._compiler)
         with _stage(seconds, "check"):
             checks.check_all()
-            timed = checks.trials.timed()
-        assert timed is not None
-        timer = Timer(checks, timed, self._stopwatch, self._hardware)
+            if entry.variant == "skewed":
+                return None
+            speed = SpeedCheck(checks, self._stopwatch, self._hardware)
         if compile_baseline:
             with _stage(seconds, "torch_compile"):
-                timer.add_compiled_baseline()
+                speed.add_compiled_baseline()
         with _stage(seconds, "start"):
             # Neither the last process, going, nor the next, coming, may disturb the timing.
             self._bury()
             with contextlib.suppress(Refusal):
                 self._spare.wait_until_ready()
         with self._quiet(), _stage(seconds, "time"):
-            timing = timer.run(thorough)
+            timing, timed = speed.run(thorough)
         with _stage(seconds, "profile"):
             kernels = checks.profile(timed)
         with _stage(seconds, "check"):
@@ -220,7 +226,7 @@ class Referee:
             stale_buffers=tuple(sorted(checks.stale_buffers)),
         )
 
-    def _load(self, problem: Problem, banned: frozenset[str]) -> TrialSet:
+    def _load(self, problem: Problem, banned: frozenset[str], qualified: bool) -> TrialSet:
         """Only trials that can tell right from wrong are kept. Unlucky weights can make a problem constant."""
         if self._warm is not None and self._warm.reference.problem.id == problem.id:
             return self._warm
@@ -229,11 +235,11 @@ class Referee:
             trials = self._calibrated.get(problem.id) or TrialSet(banned)
             reference = Reference(problem, self._settings, self._folder, trials.weights_seed)
             trials.attach(reference, self._hardware.memory_bytes)
-            self._warm, has_weights = trials, len(reference.models) > 1
+            self._warm, has_weights = trials, reference.has_weights
             del reference
             try:
                 if problem.id not in self._calibrated:
-                    check_verifiable(trials)
+                    check_verifiable(trials, qualified)
                 break
             except UnfitDistribution:
                 raise  # On a poisoned device, freeing memory would fail too, and hide which distribution to ban.

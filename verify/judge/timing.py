@@ -16,14 +16,17 @@ from ..device.stopwatch import Stopwatch, launch_ms
 from ..device.tensors import Tensors
 from ..refusal import Refusal
 from .bounds import ORDER
+from .calibration import Trial
 from .correctness import CorrectnessCheck
-from .reference import Arithmetic, secret_seed
+from .reference import Arithmetic, Reference, checksums, secret_seed
 from .statistics import log_ratios, median_interval, ratio
-from .trials import Trial, checksums
+from .trials import blaming
 
 _TIGHT: dict[Device, float] = {"cuda": 0.01, "cpu": 0.04}
 _BUDGET_S: dict[Device, float] = {"cuda": 0.3, "cpu": 0.4}
-_HEAD_START_MS = 0.5  # A process that has just woken up launches about ten times slower than a warm one.
+HEAD_START_MS = 0.5  # A process that has just woken up launches about ten times slower than a warm one.
+_SHORT_ON_A_CPU_MS = 5.0
+_LAUNCH_TURNS = 3
 _BUSY_DEVICE_MS = 1.0
 _MOST_PAIRS = 100
 _PAIRS_BEFORE_BLAME = 40
@@ -37,8 +40,26 @@ class _Baseline:
     ms: list[float] = field(default_factory=list)
 
 
+def compiles(reference: Reference, trial: Trial) -> bool:
+    """Compiles the reference now, so that a timer's own `torch.compile` finds it done."""
+    inputs = reference.draw(trial.distribution, trial.seed)
+    try:
+        torch.compiler.reset()
+        with reference.prepared(trial.weights, "eager") as model:
+            reference.call(torch.compile(model, dynamic=False), inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return False
+    return True
+
+
 class Timer:
-    def __init__(self, checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch, hardware: Hardware) -> None:
+    """For one kind of data."""
+
+    def __init__(
+        self, checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch, hardware: Hardware, with_compiled: bool
+    ) -> None:
         self._checks, self._trial, self._stopwatch, self._hardware = checks, trial, stopwatch, hardware
         self._reference = reference = checks.reference
         self._baselines = {"eager": _Baseline("eager")}
@@ -48,30 +69,31 @@ class Timer:
                 self._baselines["same_precision"] = _Baseline("tf32")
             elif convolves and reference.settings.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("strict")
+        if with_compiled:
+            compiled = torch.compile(reference.model(trial.weights), dynamic=False)
+            self._baselines["compiled"] = _Baseline("eager", compiled)
+        self.warm_up = False
+        """Each side makes a call on older inputs before the timed one, since one of them has only just woken up."""
+        self._older: Tensors = {}
         self._ms: list[float] = []
         self._unaccounted_ms: list[float] = []
         self._around_ms: list[float] = []
         self._waits_ms: list[float] = []
         """What the referee's own stopwatch leaves out: the flush, and waiting for a device that others use too."""
 
-    def add_compiled_baseline(self) -> None:
-        """Left out if torch.compile fails on this problem."""
-        reference, trial = self._reference, self._trial
-        inputs = reference.draw(trial.distribution, secret_seed())
-        try:
-            torch.compiler.reset()
-            with reference.prepared(trial.weights, "eager") as model:
-                compiled = torch.compile(model, dynamic=False)
-                compiled(*reference.arguments_from(inputs))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:
-            return
-        self._baselines["compiled"] = _Baseline("eager", compiled)
+    @property
+    def usual_ms(self) -> float:
+        return statistics.median(self._ms)
+
+    @property
+    def usual_eager_ms(self) -> float:
+        return statistics.median(self._baselines["eager"].ms)
 
     def run(self, thorough: bool) -> Timing:
-        self._pair(counted=False)
-        self._checks.head_start_ms = _HEAD_START_MS
+        slower_ms = self._pair(counted=False)
+        if self._reference.device == "cpu" and slower_ms < _SHORT_ON_A_CPU_MS:
+            self.warm_up = True
+            self._pair(counted=False)  # Its inputs become the older ones.
         started = time.monotonic()
         while not self._enough(time.monotonic() - started, thorough):
             self._pair(counted=True)
@@ -80,12 +102,13 @@ class Timer:
             if statistics.median(self._waits_ms) > _BUSY_DEVICE_MS and self._hidden_ms() < max(self._waits_ms):
                 raise Refusal("harness_error", "another process is using the device, so the clocks cannot be compared")
             raise Refusal("tampered", detail)
-        ours_bound = _raise_to_launch(self._ms, lambda: self._checks.call(self._trial.weights, "rehearsed").ms)
+        ours_ms, *theirs_ms = self._launch_times()
+        ours = [max(ms, ours_ms) for ms in self._ms]
         ratios: dict[str, Ratio] = {}
-        for name, baseline in self._baselines.items():
-            theirs_bound = _raise_to_launch(baseline.ms, functools.partial(self._launch_ms, baseline))
-            ratios[name] = ratio(baseline.ms, self._ms, self._reference.device, ours_bound or theirs_bound)
-        candidate_ms = statistics.median(self._ms)
+        for (name, baseline), launch in zip(self._baselines.items(), theirs_ms, strict=True):
+            bound = ours_ms > self.usual_ms or launch > statistics.median(baseline.ms)
+            ratios[name] = ratio([max(ms, launch) for ms in baseline.ms], ours, self._reference.device, bound)
+        candidate_ms = statistics.median(ours)
         return Timing(
             candidate_ms=candidate_ms,
             pairs=len(self._ms),
@@ -115,23 +138,27 @@ class Timer:
             self._waits_ms
         )
 
-    def _pair(self, counted: bool) -> None:
+    def _pair(self, counted: bool) -> float:
+        """Returns the slower side's time."""
         checks, reference, trial = self._checks, self._reference, self._trial
         seed = secret_seed()
         inputs = checks.trials.put(reference.draw(trial.distribution, seed))
         before = checksums(inputs)
-        candidate_first = len(self._ms) % 2 == 1 and not reference.mutates_inputs
+        if self.warm_up and not self._older:
+            self._older = {name: one.clone() for name, one in inputs.items()}
+        candidate_first = len(self._ms) % 2 == 1 and not reference.changed_inputs
         if candidate_first:
-            self._time_candidate(counted)
+            ours_ms = self._time_candidate(counted)
             checks.require_unchanged(before)
         for baseline in reversed(self._baselines.values()):
             expected = None  # Frees the last baseline's output; eager's, which comes last, stays.
-            expected = self._time_baseline(baseline, inputs, counted)
+            with blaming(trial.distribution, reference.device):
+                expected, theirs_ms = self._time_baseline(baseline, inputs, counted)
         if not candidate_first:
-            self._time_candidate(counted)
+            ours_ms = self._time_candidate(counted)
             checks.require_unchanged(before)
         assert expected is not None
-        found = trial.distances(checks.outputs(), expected)
+        found = trial.distances(checks.results(), expected)
         del expected
         grade = checks.trials.grade(
             trial, found, checks.precision, {name: 2 * one.eager for name, one in trial.evidence.items()}
@@ -140,32 +167,53 @@ class Timer:
             # Eager PyTorch and borrowed bounds are only a sieve: float64 decides, on these very inputs.
             exact = checks.trials.calibrate(trial.distribution, trial.weights, seed)
             if exact is not None:
-                checks.judge_outputs(exact, checks.trials.stage(exact), "timed")
+                checks.judge_outputs(exact, checks.trials.stage(exact), moved=True)
+        return max(ours_ms, theirs_ms)
 
     @contextlib.contextmanager
     def _forward_of(self, baseline: _Baseline) -> Iterator[Callable[..., Any]]:
         with self._reference.prepared(self._trial.weights, baseline.arithmetic) as model:
             yield model if baseline.compiled is None else baseline.compiled
 
-    def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> Tensors:
+    def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> tuple[Tensors, float]:
+        reference = self._reference
         with self._forward_of(baseline) as forward:
-            arguments = self._reference.arguments_from(inputs)
+            inputs = reference.own_copies(inputs)
+            call = functools.partial(forward, *reference.arguments_from(inputs))
+            if self.warm_up:
+                reference.call(forward, self._older)
             started = time.perf_counter()
-            output, ms = self._stopwatch(lambda: forward(*arguments), self._checks.head_start_ms)
+            output, ms = self._stopwatch(call, self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
         if counted:
             baseline.ms.append(max(ms, 1e-6))
-        return self._reference.outputs_of(output)
+        return reference.results_of(output, inputs), ms
 
-    def _launch_ms(self, baseline: _Baseline) -> float:
+    def _launch_times(self) -> list[float]:
+        """The host's time in a call, for the candidate and then each baseline; 0 where it cannot matter.
+
+        In a loop, launching overlaps with the previous call, so the slower of the two sets the pace. The sides take
+        turns, since a processor's speed drifts.
+        """
         reference = self._reference
-        arguments = reference.arguments_from(reference.draw(self._trial.distribution, secret_seed()))
-        with self._forward_of(baseline) as forward:
-            return launch_ms(lambda: forward(*arguments), reference.device)
 
-    def _time_candidate(self, counted: bool) -> None:
+        def of_baseline(baseline: _Baseline) -> float:
+            arguments = reference.arguments_from(reference.own_copies(self._checks.trials.staged()))
+            with self._forward_of(baseline) as forward:
+                return launch_ms(functools.partial(forward, *arguments), reference.device)
+
+        sides = [(self._ms, lambda: self._checks.call(self._trial.weights, "rehearsed").ms)]
+        sides += [(baseline.ms, functools.partial(of_baseline, baseline)) for baseline in self._baselines.values()]
+        short = [reference.device == "cuda" and statistics.median(times) <= HEAD_START_MS for times, _ in sides]
+        turns = [
+            [measure() if wanted else 0.0 for (_, measure), wanted in zip(sides, short, strict=True)]
+            for _ in range(_LAUNCH_TURNS)
+        ]
+        return [min(side) for side in zip(*turns, strict=True)]
+
+    def _time_candidate(self, counted: bool) -> float:
         candidate = self._checks.candidate
-        ms = self._checks.call(self._trial.weights, "timed").ms
+        ms = self._checks.call(self._trial.weights, "timed", warm_up=self.warm_up).ms
         if ms <= 0:
             raise Refusal("tampered", f"its clock reported {ms} ms")
         lap_ms, around_ms = candidate.lap_ms, candidate.last_ms - candidate.lap_ms
@@ -175,8 +223,9 @@ class Timer:
             outputs = self._reference.output_slots.values()
             copy_ms = 10 + sum(0.2 + 100 * slot.size / self._hardware.bandwidth_gb_s / 1e6 for slot in outputs)
             self._unaccounted_ms.append(lap_ms - ms - 2 * candidate.round_trip_ms)
-            self._around_ms.append(around_ms + candidate.last_ms - copy_ms)
+            self._around_ms.append(around_ms + candidate.last_ms - copy_ms - 2 * ms * self.warm_up)
             self._ms.append(ms)
+        return ms
 
     def _floor_ms(self) -> float:
         """Nothing where the data may have stayed in a cache: any CPU's, or written to a GPU's L2 and no further."""
@@ -184,13 +233,3 @@ class Timer:
             return 0.0
         # Reading alone is up to a fifth quicker than the copy that the bandwidth was measured on.
         return (self._reference.floor_bytes - self._hardware.l2_bytes) / (1.2 * self._hardware.bandwidth_gb_s * 1e6)
-
-
-def _raise_to_launch(times: list[float], measure_launch: Callable[[], float]) -> bool:
-    """In a loop, launching overlaps with the previous call, so the slower of the two sets the pace. True if it does."""
-    usual = statistics.median(times)
-    if usual > _HEAD_START_MS:
-        return False
-    launch = measure_launch()
-    times[:] = [max(ms, launch) for ms in times]
-    return launch > usual

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from ...schemas import KernelgroveError
+from ...schemas import InputError, KernelgroveError
 from .channel import connection_pair, send_files
-from .sandbox import Sandbox, clean_environment
+from .sandbox import Sandbox, clean_environment, left_open
 from .supervisor import ChildJob, Ending
 
 _START_S = 300
@@ -84,6 +84,7 @@ class ForkServer:
         self._zygote: subprocess.Popen[bytes] | None = None
         self._environment = clean_environment()
         self._lock = threading.Lock()
+        self._containment: tuple[str, ...] | None = None
 
     def spawn(self, entry: str, sandbox: Sandbox | None) -> Child:
         channel, their_channel = connection_pair(guarded=True)
@@ -102,6 +103,19 @@ class ForkServer:
                 child.scratch.rmdir()
             raise KernelgroveError("the verifier could not start a process; is PyTorch installed whole?") from None
         return child
+
+    def require_confinement(self, allow_unconfined: bool) -> None:
+        """Raises an `InputError` where a sandbox would leave the user's files or the network open."""
+        if allow_unconfined:
+            return
+        if self._containment is None:
+            with contextlib.closing(self.spawn("verify.process.supervisor:report_containment", Sandbox())) as child:
+                self._containment = child.channel.recv()
+        if unconfined := left_open(self._containment):
+            raise InputError(
+                f"Linux offers neither Landlock nor namespaces here, so others' code could reach {unconfined}. Use a"
+                " newer kernel or a container that allows them, or pass --allow-unconfined for code that you trust"
+            )
 
     def share(self) -> Connection:
         """A connection with which another process can make a `ForkServer` on the same zygote."""

@@ -115,6 +115,12 @@ def confine(sandbox: Sandbox, scratch: Path, in_namespaces: bool) -> tuple[str, 
     return tuple(in_force)
 
 
+def left_open(in_force: tuple[str, ...]) -> str:
+    """What these protections do not confine, in words. Empty if they are enough."""
+    needs = {"your files": {"landlock", "read-only-mounts"}, "the network": {"no-sockets", "namespaces"}}
+    return " and ".join(what for what, either in needs.items() if not either.intersection(in_force))
+
+
 def _move_into(scratch: Path, sandbox: Sandbox) -> None:
     os.chdir(scratch)
     for name in ("HOME", "TMPDIR", "TORCH_EXTENSIONS_DIR", "TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR"):

@@ -74,6 +74,10 @@ def supervise(job: ChildJob, channel: Connection, lifeline: Connection, output: 
         shutil.rmtree(job.scratch, ignore_errors=True)
 
 
+def report_containment(context: Context) -> None:
+    context.channel.send(context.containment)
+
+
 def entry_point(entry: str) -> Callable[[Context], None]:
     module, _, function = entry.partition(":")
     return getattr(import_module(f"...{module}", __package__), function)

@@ -1,0 +1,240 @@
+"""Makes every part of a problem matter: a kernel that ignored any one part must fail some trial.
+
+A part is a parameter, an input, or a stretch of an input. It shows in a trial if the reference would fail that trial
+with the parameter set to zero, or with the stretch taken from another draw. For parts that no usual trial shows, new
+trials are made.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from ..device.tensors import Tensors
+from .calibration import Trial
+from .distributions import TINY, Distribution, shifted
+from .reference import secret_seed
+from .trials import OTHER_CAUSES, Option, TrialSet, blaming
+from .weight_sets import HELD_GATES, carrying, float_parameters, scaled
+
+_PLACES = ("first", "middle", "last")
+_SHORTEST_AXIS = 8
+_MOST_ADAPTED = 5
+_FEW_PARAMETERS = 8
+_CANCELS = 1e-9
+"""A smaller change in a float64 run is rounding, as for a bias before a batch norm."""
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    is_parameter: bool = False
+    axis: int | None = None
+    place: str = ""
+
+    def __str__(self) -> str:
+        stretch = "" if self.axis is None else f"the {self.place} eighth, along axis {self.axis}, of "
+        return f"{stretch}{'parameter' if self.is_parameter else 'input'} {self.name}"
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.axis is None:
+            return tensor
+        size = tensor.shape[self.axis]
+        return tensor.narrow(self.axis, (size - size // 8) * _PLACES.index(self.place) // 2, size // 8)
+
+
+def adapt_trials(trials: TrialSet) -> list[Part]:
+    """Adds trials until each part shows. Returns the parts that the output depends on, and that still don't."""
+    reference, first = trials.reference, trials.first()
+    assert first is not None
+    probe = _Probe(trials, first)
+    hidden = probe.used(probe.hidden(_parts(trials, first)))
+    del probe
+    # On the offset trial, saturated gates can show a stretch that a kernel could still skip.
+    usual = (trial for trial in trials.checks() if trial is not first and trial.distribution.name != "offset")
+    while hidden and (trial := next(usual, None)):
+        hidden = _Probe(trials, trial).hidden(hidden)
+    for adaptation in _ADAPTATIONS:
+        option = adaptation(trials, first.distribution, hidden) if hidden else None
+        if option and len(trials.adapted) < _MOST_ADAPTED and (trial := trials.calibrate(*option, secret_seed())):
+            before, hidden = hidden, _Probe(trials, trial).hidden(hidden)
+            trials.adapted += [trial] * (hidden != before)
+    reference.drop_harsh_weights()
+    # Nothing like NaN can show that an integer is read at all.
+    return [part for part in hidden if part.is_parameter or part.name not in reference.discrete_inputs]
+
+
+def _parts(trials: TrialSet, first: Trial) -> list[Part]:
+    reference = trials.reference
+    parts = [Part(name, is_parameter=True) for name in float_parameters(reference.model(first.weights))]
+    for name, slot in reference.input_slots.items():
+        axes = [axis for axis, size in enumerate(slot.shape) if size >= _SHORTEST_AXIS]
+        stretches = [Part(name, False, axis, place) for axis in axes for place in _PLACES]
+        parts += (stretches or [Part(name)]) if slot.size else []
+    return parts
+
+
+class _Probe:
+    """Runs the reference on one trial, with parts changed."""
+
+    def __init__(self, trials: TrialSet, trial: Trial) -> None:
+        self._trials, self._trial, self._reference = trials, trial, trials.reference
+        self._truth = trials.stage(trial)
+        self._inputs = trials.staged()
+        self._other: Tensors = {}
+
+    def hidden(self, parts: list[Part]) -> list[Part]:
+        if not all(part.is_parameter for part in parts):
+            with blaming(self._trial.distribution, self._reference.device):
+                self._other = self._reference.draw(self._trial.distribution, secret_seed())
+        plain = self._plainly_shown([part for part in parts if part.is_parameter])
+        parts = [part for part in parts if part not in plain]
+        if len(parts) > _FEW_PARAMETERS and all(part.is_parameter for part in parts) and not self._shows(parts):
+            return parts
+        return [part for part in parts if not self._shows([part])]
+
+    def used(self, parts: list[Part]) -> list[Part]:
+        """Without those that never vary, and those that the output does not depend on at all."""
+        discrete = self._reference.discrete_inputs
+        inputs = [part for part in parts if not part.is_parameter and self._varies(part)]
+        inputs = [part for part in inputs if part.name in discrete or self._shows([part], as_nan=True)]
+        self._other = {}
+        parameters = [part for part in parts if part.is_parameter]
+        if not parameters:
+            return inputs
+        exact = self._reference.run_in_float64(self._trial.weights, self._inputs)
+
+        def matter(group: Sequence[Part]) -> bool:
+            with self._changed(group):
+                results = self._reference.run_in_float64(self._trial.weights, self._inputs)
+            return any(found.max > _CANCELS for found in self._trial.distances(results, exact).values())
+
+        return inputs + _those_that(matter, parameters)
+
+    def _varies(self, part: Part) -> bool:
+        return not torch.equal(part.of(self._inputs[part.name]), part.of(self._other[part.name]))
+
+    def _shows(self, parts: Sequence[Part], as_nan: bool = False) -> bool:
+        with self._changed(parts, as_nan):
+            try:
+                results = self._reference.run(self._trial.weights, self._inputs)
+                return self._trials.would_fail(self._trial, results, self._truth)
+            except OTHER_CAUSES:
+                raise
+            except Exception:
+                return True
+
+    @contextlib.contextmanager
+    def _changed(self, parts: Sequence[Part], as_nan: bool = False) -> Iterator[None]:
+        model = self._reference.model(self._trial.weights)
+        with contextlib.ExitStack() as stack:
+            for part in parts:
+                view = part.of(model.get_parameter(part.name) if part.is_parameter else self._inputs[part.name])
+                stack.callback(view.copy_, view.clone())
+                if part.is_parameter or as_nan:
+                    view.fill_(math.nan if as_nan else 0)
+                else:
+                    view.copy_(part.of(self._other[part.name]))
+            yield
+
+    def _plainly_shown(self, parameters: list[Part]) -> set[Part]:
+        """One backward pass stands in for a run for each of a deep network's parameters."""
+        if len(parameters) <= _FEW_PARAMETERS:
+            return set()
+        trial, truth = self._trial, self._truth
+        try:
+            with self._reference.prepared(trial.weights, "strict") as model, torch.enable_grad():
+                results = self._reference.call(model, self._inputs)
+                # With random signs, a gradient's size is the RMS of the change in the output, in units of its bound.
+                total = sum(
+                    (one * torch.randn_like(one) / (truth[name].abs() + trial.scales[name])).nan_to_num(0, 0, 0).sum()
+                    / (math.sqrt(one.numel()) * [*self._trials.accepted(trial.evidence[name]).values()][-1].rms)
+                    for name, one in results.items()
+                    if one.requires_grad
+                )
+                weights = [model.get_parameter(part.name) for part in parameters]
+                gradients = torch.autograd.grad(total, weights, allow_unused=True, materialize_grads=True)  # type: ignore[arg-type]
+        except (RuntimeError, TypeError):  # Such as an operator with no gradient, or too little memory.
+            return set()
+        sizes = torch.stack([(g * w).float().norm() for g, w in zip(gradients, weights, strict=True)]).tolist()
+        return {part for part, size in zip(parameters, sizes, strict=True) if 4 < size < math.inf}
+
+
+def _those_that(test: Callable[[Sequence[Part]], bool], parts: list[Part]) -> list[Part]:
+    """By halves, since most often none does."""
+    if not test(parts):
+        return []
+    half = len(parts) // 2
+    return _those_that(test, parts[:half]) + _those_that(test, parts[half:]) if half else parts
+
+
+def _amplified(trials: TrialSet, plain: Distribution, hidden: list[Part], gain: float) -> Option | None:
+    """For a branch behind a small constant."""
+    gains = {part.name: gain for part in hidden if part.is_parameter}
+    description = f"{', '.join(list(gains)[:4])}{' and more' * (len(gains) > 4)} {gain:g} times larger"
+    return (_named(plain), scaled("amplified", description, gains)) if gains else None
+
+
+def _softened(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
+    """For whatever lies behind a saturated activation."""
+    gains = dict.fromkeys(_parameters(trials), 0.05)
+    return (_named(plain), scaled("quiet", "weights 20 times smaller", gains)) if gains else None
+
+
+def _gated(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
+    return (_named(plain), HELD_GATES) if _parameters(trials) else None
+
+
+def _shifted(trials: TrialSet, plain: Distribution, hidden: list[Part], mean: float) -> Option | None:
+    """For gates that are inputs, or that come straight from them."""
+    first = trials.first()
+    return (shifted(mean), first.weights) if first else None
+
+
+def _carried(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
+    """For a recurrence without gates. Unless its own matrix is known by name, the inputs pass undamped too."""
+    wide = [name for name, one in _parameters(trials).items() if one.dim() == 2 and len(one) <= one.shape[1]]
+    named = [name for name in wide if "_hh" in name]
+    return (_named(plain if named else TINY), carrying(named or wide)) if wide else None
+
+
+def _stressed(trials: TrialSet, plain: Distribution, hidden: list[Part], place: str | None) -> Option | None:
+    """For a stretch that can win a maximum and happened not to, or for the first state of a recurrence."""
+    discrete, latest = trials.reference.discrete_inputs, trials.adapted[-1] if trials.adapted else trials.first()
+    parts = [p for p in hidden if not p.is_parameter and p.name not in discrete and place in (None, p.place)]
+
+    def finish(inputs: Tensors) -> Tensors:
+        changed = {part.name: inputs[part.name].clone() for part in parts}
+        for part in parts:
+            part.of(changed[part.name]).mul_(
+                100 ** (1 / len({other.axis for other in parts if other.name == part.name}))
+            )
+        return changed
+
+    if not parts or latest is None:
+        return None
+    return Distribution("stressed", f"inputs with {parts[0]} much larger", plain.redraw, finish=finish), latest.weights
+
+
+def _named(distribution: Distribution) -> Distribution:
+    """Should it trip an assertion, the plain trials must not be banned with it."""
+    return replace(distribution, name="adapted")
+
+
+def _parameters(trials: TrialSet) -> Tensors:
+    first = trials.first()
+    return float_parameters(trials.reference.model(first.weights)) if first else {}
+
+
+_ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None], ...] = (
+    *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 10_000)),
+    _gated,
+    functools.partial(_stressed, place=None),
+    _carried,
+    *(functools.partial(_shifted, mean=mean) for mean in (6, -6)),
+    _softened,
+    *(functools.partial(_stressed, place=place) for place in _PLACES),
+)

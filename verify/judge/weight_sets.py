@@ -1,0 +1,144 @@
+"""The weights with which candidates are checked and timed. Initial ones, such as a scale of 1, hide mistakes."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from ..device.tensors import EagerMode, Tensors, is_alias, tensors_in
+
+_NEXT_TO_NOTHING = 0.01
+_LOUD = 60.0
+"""Activations of this size overflow an exponential, and reach any cap."""
+
+
+@dataclass(frozen=True)
+class WeightSet:
+    name: str
+    description: str
+    change: Callable[[Module], None] | None = None
+    """Makes them from the trained weights. Such a set is harsh, and is held only while it is in use."""
+
+
+INITIAL = WeightSet("initial", "its initial weights")
+TRAINED = WeightSet("trained", "weights as training leaves them")
+
+
+def float_parameters(model: Module) -> Tensors:
+    return {name: one for name, one in model.named_parameters() if one.is_floating_point() and one.numel()}
+
+
+def train_at_random(model: Module, still_works: Callable[[], bool]) -> None:
+    """Each weight moves, and those that start next to nothing grow. Masks keep their zeros, and buffers their signs."""
+    parameters = {name: one for name, one in float_parameters(model).items() if one.dtype.itemsize > 1}
+    for weight in parameters.values():
+        if _is_constant(weight) and not weight.any():
+            weight.normal_(0, 0.3)
+        elif _is_constant(weight) and weight.abs().max() < _NEXT_TO_NOTHING:
+            weight.sign_().mul_(0.3)
+    for buffer in model.buffers():
+        if buffer.is_floating_point() and buffer.dtype.itemsize > 1 and buffer.numel() and _is_constant(buffer):
+            buffer.mul_(torch.empty_like(buffer).uniform_(0.5, 1.5)) if buffer.any() else buffer.normal_(0, 0.3)
+    for weight in parameters.values():
+        weight.mul_(torch.empty_like(weight).uniform_(0.5, 1.5))
+    _mix_signs([one for one in parameters.values() if one.min() >= 0 or one.max() <= 0], still_works)
+
+
+def _mix_signs(weights: list[torch.Tensor], still_works: Callable[[], bool]) -> None:
+    """Pooling before a learnt factor, say, is right only while it is positive. One under a logarithm must stay so."""
+
+    def flip() -> None:
+        for weight in weights:
+            signs = weight.new_ones(weight.numel())
+            signs[min(1, len(signs) - 1) :: 4] = -1
+            weight.mul_(signs.view(weight.shape))
+
+    flip()
+    if weights and not still_works():
+        flip()
+        if len(weights) > 1:
+            _mix_signs(weights[: len(weights) // 2], still_works)
+            _mix_signs(weights[len(weights) // 2 :], still_works)
+
+
+def scaled(name: str, description: str, gains: Mapping[str, float]) -> WeightSet:
+    def change(model: Module) -> None:
+        for parameter, gain in gains.items():
+            model.get_parameter(parameter).mul_(gain)
+
+    return WeightSet(name, description, change)
+
+
+def loud(copy: Module, call: Callable[[], object]) -> WeightSet:
+    """Large inputs don't get past a norm or a sigmoid, so each layer is scaled until its own output is large."""
+    with _Amplifier(float_parameters(copy)) as amplifier:
+        call()
+    return scaled("loud", f"weights so large that each layer's outputs are near {_LOUD:g}", amplifier.gains)
+
+
+def _hold_gates(model: Module) -> None:
+    """In PyTorch's own layers the second gate keeps the state. Elsewhere, some of many large biases will."""
+    for module in model.modules():
+        known = isinstance(module, torch.nn.LSTM | torch.nn.GRU | torch.nn.LSTMCell | torch.nn.GRUCell)
+        for name, weight in module.named_parameters(recurse=False):
+            if known and name.startswith("bias_hh"):
+                gates = weight.view(-1, module.hidden_size)  # type: ignore[arg-type]
+                gates[1].uniform_(5, 9)
+                gates[0].sub_(4 if len(gates) == 4 else 0)  # Or an LSTM's cell would saturate.
+            elif not known and weight.is_floating_point() and weight.squeeze().dim() <= 1:
+                weight.normal_(0, 5)
+
+
+HELD_GATES = WeightSet("gated", "biases so large that a recurrence's gates stay open or shut", _hold_gates)
+
+
+def carrying(matrices: Collection[str]) -> WeightSet:
+    def change(model: Module) -> None:
+        for name, weight in float_parameters(model).items():
+            weight.mul_(1e-3 if weight.dim() > 1 else 0)
+            if name in matrices:  # In a wide one, the state usually comes after the input.
+                weight[:, -len(weight) :].diagonal().add_(1)
+
+    return WeightSet("carrying", "weights that carry a state through all steps", change)
+
+
+class _Amplifier(EagerMode):
+    """Scales the parameters of each operator as it first meets them, so that the gains don't compound."""
+
+    def __init__(self, parameters: Tensors) -> None:
+        super().__init__()
+        self._waiting: dict[int, Tensors] = {}
+        for name, one in parameters.items():
+            self._waiting.setdefault(one.untyped_storage().data_ptr(), {})[name] = one.data
+        self.gains: dict[str, float] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if is_alias(func):
+            return func(*args, **kwargs)
+        met: Tensors = {}
+        for tensor in tensors_in([args, kwargs]):
+            met |= self._waiting.pop(tensor.untyped_storage().data_ptr(), {})
+
+        def size() -> float:
+            first = [args[0].clone()] if func._schema.is_mutable and torch.is_tensor(args[0]) else args[:1]
+            result = next(tensors_in(func(*first, *args[1:], **kwargs)), None)
+            return float(result.float().norm()) / result.numel() ** 0.5 if result is not None else 0
+
+        if met and 0 < (before := size()) < _LOUD / 2:
+            for gain in (_LOUD / before, before / _LOUD):  # The second is for a divisor.
+                saved = [one.clone() for one in met.values()]
+                for one in met.values():
+                    one.mul_(gain)
+                if _LOUD / 4 < size() < 4 * _LOUD:
+                    self.gains |= dict.fromkeys(met, gain)
+                    break
+                for one, values in zip(met.values(), saved, strict=True):
+                    one.copy_(values)
+        return func(*args, **kwargs)
+
+
+def _is_constant(tensor: torch.Tensor) -> bool:
+    return bool((tensor == tensor.flatten()[0]).all())
