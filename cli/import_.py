@@ -32,6 +32,7 @@ def import_(
     compile_baseline: options.CompileBaseline = None,
     address: options.Address = None,
     gpus: options.Gpus = None,
+    allow_unconfined: options.AllowUnconfined = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Verify kernels made elsewhere into a run, trusting no recorded verdict.
@@ -54,6 +55,7 @@ def import_(
         compile_baseline=compile_baseline,
         address=address,
         gpus=gpus,
+        allow_unconfined=allow_unconfined,
     )
     attend(
         out,

@@ -19,5 +19,9 @@ CompileBaseline = Annotated[
 ]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join: HOST:PORT or auto. Default: a private one.")]
 Gpus = Annotated[int | None, typer.Option(help="How many GPUs to use. Default: all that the cluster has or can start.")]
+AllowUnconfined = Annotated[
+    bool | None,
+    typer.Option("--allow-unconfined", help="Run others' code even where it could reach your files and the network."),
+]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings by these names. Options override it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]

@@ -22,8 +22,8 @@ def run(
             "Default: the run's own, else the starters.",
         ),
     ] = None,
-    level: Annotated[str | None, Option(help="Only these levels, such as 1,2.")] = None,
-    ids: Annotated[str | None, Option(help="Only these numbers, such as 1-20,25.")] = None,
+    level: Annotated[list[str] | None, Option(help="Only these levels, such as 1,2. Repeatable.")] = None,
+    ids: Annotated[list[str] | None, Option(help="Only these numbers, such as 1-20,25. Repeatable.")] = None,
     max_bytes: Annotated[str | None, Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
     searches: Annotated[int | None, Option(help="Independent searches a problem. Default: 1.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of ideas after the translation. Default: 4.")] = None,
@@ -43,9 +43,11 @@ def run(
     idea_model: Annotated[str | None, Option(help="Proposes the ideas. Default: the search's model.")] = None,
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Default: $OPENAI_BASE_URL.")] = None,
     batch: Annotated[bool | None, Option("--batch/--no-batch", help="Reach the model through RUN/batch/.")] = None,
-    max_tokens: Annotated[int | None, Option(help="Pause before the whole run spends more tokens.")] = None,
-    max_cost: Annotated[float | None, Option(help="Pause before it costs more, at the config's prices.")] = None,
-    reply_tokens: Annotated[int | None, Option(help="The limit on one reply. Default: 16384.")] = None,
+    max_tokens: Annotated[str | None, Option(metavar="N", help="Pause before the run spends more, such as 5M.")] = None,
+    max_cost: Annotated[
+        str | None, Option(metavar="N", help="Pause before it costs more, at the config's prices.")
+    ] = None,
+    reply_tokens: Annotated[str | None, Option(metavar="N", help="The limit on one reply. Default: 32768.")] = None,
     concurrency: Annotated[int | None, Option(help="Requests in flight. Default: 32.")] = None,
     bank: Annotated[list[Path] | None, Option(metavar="RUN", help="Take examples from this run too.")] = None,
     suggest: Annotated[list[str] | None, Option(metavar="IDEA", help="An idea of your own. Repeatable.")] = None,
@@ -60,6 +62,7 @@ def run(
     compile_baseline: options.CompileBaseline = None,
     address: options.Address = None,
     gpus: options.Gpus = None,
+    allow_unconfined: options.AllowUnconfined = None,
     config: options.Config = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate requests, tokens and cost.")] = False,
     as_json: options.AsJson = False,
@@ -69,9 +72,9 @@ def run(
     \b
     Examples:
       kernelgrove run --out runs/starters
-      kernelgrove run KernelBench --level 1 --ids 1-20 --model NAME --max-tokens 5000000 --out runs/first
+      kernelgrove run KernelBench --level 1 --ids 1-20 --model NAME --max-tokens 5M --out runs/first
 
-    Exit status: 0 done, 1 failed, 2 bad input, 3 paused (for budget, batch replies or a GPU).
+    Exit status: 0 done, 1 failed, 2 bad input, 3 paused (for budget, batch replies, a GPU or a signal).
     """
     given = {name: value for name, value in locals().items() if name not in ("out", "dry_run", "as_json")}
     from .. import generate

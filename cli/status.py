@@ -27,6 +27,9 @@ def status(
         return
     show_best(summary)
     show_counts(summary)
+    if summary.unanswered_tokens:
+        cost = f" (cost {summary.unanswered_cost:.2f})" if summary.unanswered_cost else ""
+        typer.echo(f"Requests with no reply count as {summary.unanswered_tokens:,} more tokens{cost} in the budget")
     state = "running, or was killed" if summary.state == "unfinished" else summary.state
     typer.echo(f"{summary.searches_ended} of {summary.searches} searches have ended. The run is {state}")
     if summary.reason:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from . import options
+
 if TYPE_CHECKING:
     from ..schemas import Verdict
 
@@ -20,6 +22,7 @@ def verify(
     mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode.")] = "train",
     timeout: Annotated[float, typer.Option(min=0.001, max=1e6, help="Seconds for one call of a candidate.")] = 30,
     build_timeout: Annotated[float, typer.Option(min=0.001, max=1e5, help="Seconds for one build.")] = 600,
+    allow_unconfined: options.AllowUnconfined = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON verdict a candidate.")] = False,
 ) -> None:
     """Judge candidates for one problem. Exits with 1 unless all are verified.
@@ -49,6 +52,7 @@ def verify(
         mode=mode,
         timeout_s=timeout,
         build_timeout_s=build_timeout,
+        allow_unconfined=bool(allow_unconfined),
     )
     all_verified = True
     with Verifier(settings) as verifier:
@@ -64,6 +68,8 @@ def _in_words(verdict: "Verdict") -> str:
         return f"{verdict.status}\n{textwrap.indent(verdict.detail, '    ')}"
     eager = verdict.timing.eager
     notes = [f"{verdict.timing.candidate_ms:.4g} ms against {eager.baseline_ms:.4g} ms"]
+    if (own := f"{verdict.timing.on_own_draw.median:.2f}") != f"{eager.median:.2f}":
+        notes.append(f"that is on {verdict.timing.timed_on} data, and {own}x on the problem's own draw")
     if verdict.own_kernel_share is not None:
         notes.append(f"{verdict.own_kernel_share:.0%} in its own kernels")
     if verdict.timing.below_floor:

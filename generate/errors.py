@@ -1,6 +1,6 @@
 """Reasons why one piece of work stops while the rest goes on."""
 
-from ..schemas import Paused
+from ..schemas import KernelgroveError, Paused
 
 WAITS_FOR_REPLIES = "batch replies are wanted"
 
@@ -11,3 +11,7 @@ class Waiting(Paused):
 
 class BudgetSpent(Waiting):
     """The next request does not fit into the budget."""
+
+
+class PromptTooLong(KernelgroveError):
+    """The model's context cannot hold this request. Its search goes on without it, and a later command asks again."""

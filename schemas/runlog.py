@@ -2,8 +2,10 @@
 
 import contextlib
 import fcntl
+import functools
 import io
 import json
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +17,22 @@ from pydantic import Field, TypeAdapter, ValidationError
 from .base import FORMAT_VERSION
 from .errors import InputError, Paused
 from .problem import Problem, Qualification
-from .search import Candidate, Idea, Judged, Rechecked, Reply, Request, Search, SearchEnded, Started, Stopped
+from .references import References
+from .search import (
+    Candidate,
+    Claim,
+    Failure,
+    Idea,
+    Judged,
+    Rechecked,
+    Reply,
+    Request,
+    RequestFile,
+    Search,
+    SearchEnded,
+    Started,
+    Stopped,
+)
 from .verdict import Hardware
 
 Record = (
@@ -27,6 +44,9 @@ Record = (
     | Search
     | SearchEnded
     | Request
+    | RequestFile
+    | Claim
+    | Failure
     | Reply
     | Idea
     | Candidate
@@ -109,15 +129,34 @@ class Position(NamedTuple):
     def read(self) -> Record:
         with self.segment.open("rb") as lines:
             lines.seek(self.offset)
-            return parse_record(json.loads(lines.readline()), str(self.segment))
+            return _parse(lines.readline(), str(self.segment))
 
 
 def read_run(run: Path) -> Iterator[Record]:
-    """Every record in order. Safe during a run: a last line that is torn, or still being written, is passed over."""
-    return (record for _, record in locate_records(run))
+    """Every record in order. Safe during a run: a last line that is torn, or still being written, is passed over.
+
+    So is a damaged line, with a warning to the `kernelgrove` logger.
+    """
+    return (record for _, record in _read_segments(run))
 
 
 def locate_records(run: Path) -> Iterator[tuple[Position, Record]]:
+    """As `read_run`, but each record comes after those that it refers to. One whose reference is lost is set aside."""
+    references = References[tuple[Position, Record]]()
+    for position, record in _read_segments(run):
+        yield from references.admit(record, (position, record))
+    warn_of_set_aside(run, references.set_aside)
+
+
+def warn_of_set_aside(run: Path, count: int) -> None:
+    if count:
+        _warn_once(
+            f"{run}: set aside {count} records that build on a line which the log has lost."
+            " The command that made the run makes that line again, and they count once more"
+        )
+
+
+def _read_segments(run: Path) -> Iterator[tuple[Position, Record]]:
     if not (run / "log").is_dir():
         raise InputError(f"{run} is not a run: it has no log folder")
     for segment in _segments(run / "log"):
@@ -135,25 +174,38 @@ def _read_segment(segment: Path) -> Iterator[tuple[Position, Record]]:
             if line.isspace():
                 continue
             try:
-                fields = json.loads(line)
-            except ValueError:
+                yield Position(segment, start), _parse(line, f"{segment}, line {number},")
+            except DamagedLineError as damage:
                 if not line.endswith(b"\n"):
                     break
-                raise InputError(f"{segment}, line {number}, is damaged: it is not JSON") from None
-            yield Position(segment, start), parse_record(fields, f"{segment}, line {number},")
+                _warn_once(f"{damage}. It is set aside, and the rest is used")
 
 
-def parse_record(fields: object, place: str) -> Record:
+class DamagedLineError(InputError):
+    """A line of the log is no record."""
+
+
+def _parse(line: bytes, place: str) -> Record:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        raise DamagedLineError(f"{place} is damaged: it is not JSON") from None
     version = fields.pop("format", None) if isinstance(fields, dict) else None
     if not isinstance(version, int):
-        raise InputError(f"{place} is damaged: it has no format version")
+        raise DamagedLineError(f"{place} is damaged: it has no format version")
     if version > FORMAT_VERSION:
         raise InputError(f"{place} has format {version}, and this kernelgrove reads up to {FORMAT_VERSION}: upgrade it")
     try:
         return RECORD.validate_python(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{place} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise DamagedLineError(f"{place} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    """A command reads its log several times."""
+    logging.getLogger("kernelgrove").warning(message)
 
 
 def _segments(folder: Path) -> list[Path]:

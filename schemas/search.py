@@ -84,6 +84,50 @@ class Request(Frozen):
     """The candidates that were shown as examples."""
 
 
+class Claim(Frozen):
+    """The most that one sending of a request can spend, logged before it is sent.
+
+    It counts against the budget until a reply or a failure settles it. If neither is ever logged, it counts for good.
+    """
+
+    kind: Literal["claim"] = "claim"
+    request_id: str
+    time: float
+    reply_limit: int
+    """The limit on the reply that the request is sent with."""
+    tokens: int
+    cost: float | None = None
+    batch: bool = False
+    """The request goes out in a batch file, so its reply may come to a later command."""
+
+
+class Failure(Frozen):
+    """One sending of a request got no reply, through no fault of the model's. The request is asked again."""
+
+    kind: Literal["failure"] = "failure"
+    request_id: str
+    time: float
+    cause: Literal["passing", "reply_limit", "too_long", "account"]
+    """`account` covers the key, the quota, the model's name and settings that the server refuses."""
+    status: int | None = None
+    """The HTTP status. The server's words are not logged, since they can name an account."""
+    tokens: int = 0
+    """What the server counted, or the whole claim if it may have billed without saying so."""
+    cost: float | None = None
+    next_limit: int | None = None
+    """The limit on the reply to try next."""
+    line_id: str | None = None
+    """A hash of the line of batch output that told of it."""
+
+
+class RequestFile(Frozen):
+    """A file that the run wrote to `batch/`. Only such a file, unchanged, is ever replaced."""
+
+    kind: Literal["request_file"] = "request_file"
+    name: str
+    sha256: str
+
+
 class Reply(Frozen):
     kind: Literal["reply"] = "reply"
     request_id: str
@@ -93,6 +137,9 @@ class Reply(Frozen):
     finish_reason: str | None = None
     prompt_tokens: int
     completion_tokens: int
+    """With reasoning, wherever the server counted it."""
+    unlimited_tokens: int = 0
+    """Those that the limit on a reply did not bind: reasoning counted apart, or whatever exceeded the claim."""
     tokens_estimated: bool = False
     """The server sent no usage."""
     cost: float | None = None
@@ -134,7 +181,7 @@ class Candidate(Frozen):
 
 
 class Judged(Frozen):
-    """A candidate's verdict. Only a `harness_error` is ever followed by another."""
+    """A candidate's verdict. Only a `harness_error` or an `unverifiable` is ever followed by another."""
 
     kind: Literal["judged"] = "judged"
     candidate_id: str

@@ -17,6 +17,24 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Events:
+    """A stream of these chunks, `gap_s` apart. A proxy may cut it before its end."""
+
+    chunks: list
+    gap_s: float = 0.0
+    is_cut: bool = False
+
+
+def chunks_of(body, size=200):
+    """A completion as servers stream it."""
+    (choice,) = body["choices"]
+    texts = {name: text for name, text in choice["message"].items() if name != "role" and text}
+    deltas = [{name: text[at : at + size]} for name, text in texts.items() for at in range(0, len(text), size)]
+    last = {"choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}]}
+    return [*({"choices": [{"delta": delta}]} for delta in deltas), last, {"choices": [], "usage": body["usage"]}]
+
+
 def error(status, message, code=None, **headers):
     return Raw(status, {"error": {"message": message, "code": code}}, headers)
 
@@ -27,6 +45,25 @@ def completion(text, body=None, finish_reason="stop", **message):
         "choices": [{"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}],
         "usage": {"prompt_tokens": prompt, "completion_tokens": 1 + len(text or "") // 4},
     }
+
+
+HALF = completion("```python\nclass Mod")
+# As providers' docs and their users report them. None is the model's doing.
+PASSING_FAULTS = {
+    "error in a 200": Raw(200, {"error": {"message": "Provider returned error", "code": 502}}),
+    "error beside usage": Raw(200, HALF | {"error": {"message": "upstream took too long"}}),
+    "finish_reason error": Raw(200, completion("half", finish_reason="error")),
+    "no resources": Raw(200, completion("", finish_reason="insufficient_system_resource")),
+    "no choices": Raw(200, {"choices": [], "usage": None}),
+    "gateway timeout": error(504, "The request took too long"),
+    "tokens per minute": error(429, "Request too large for m on tokens per min (TPM)", "rate_limit_exceeded"),
+    "credit held": error(402, "Requests in flight hold your credits", retry_after=0),
+    "overloaded": error(503, "overloaded"),
+    "stream cut": Events(chunks_of(HALF)[:1], is_cut=True),
+    "stream ends early": Events(chunks_of(HALF)[:1]),
+    "error event": Events([*chunks_of(HALF)[:1], {"error": {"message": "Provider disconnected", "code": "server"}}]),
+    "stream ends in error": Events(chunks_of(completion("half", finish_reason="error"))),
+}
 
 
 def prompt_of(body):
@@ -85,12 +122,29 @@ class Handler(BaseHTTPRequestHandler):
         answer = server.script(body)
         with server.lock:
             server.in_flight -= 1
-        if not isinstance(answer, Raw):
-            answer = Raw(200, completion(answer, body))
+        if not isinstance(answer, Raw | Events):
+            whole = completion(answer, body)
+            answer = Events(chunks_of(whole)) if body.get("stream") else Raw(200, whole)
+        if isinstance(answer, Events):
+            self.stream(answer)
+            return
         if not answer.status:
             self.close_connection = True
             return
         self.send(answer)
+
+    def stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        lines = [": keep-alive", *(f"data: {json.dumps(chunk, ensure_ascii=False)}" for chunk in events.chunks)]
+        for line in lines + ["data: [DONE]"] * (not events.is_cut):
+            data = f"{line}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            time.sleep(events.gap_s)
+        self.wfile.write(b"" if events.is_cut else b"0\r\n\r\n")
+        self.close_connection = events.is_cut
 
     def send(self, answer):
         data = answer.body.encode() if isinstance(answer.body, str) else json.dumps(answer.body).encode()

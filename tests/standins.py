@@ -6,6 +6,7 @@ speedup from its hash. A node's `kind` label names its pretend GPUs.
 
 import os
 import re
+import sys
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -82,6 +83,7 @@ class StandInJudge:
     def __init__(self, seconds, diary, settings):
         self.seconds, self.diary, self.settings = seconds, diary, settings
         self.name = ray.get_runtime_context().get_node_labels().get("kind", "Stand-in GPU")
+        self.lost_problem = False
 
     def hardware(self):
         return hardware(self.settings.device, self.name)
@@ -97,10 +99,15 @@ class StandInJudge:
 
     def verify(self, problem, code, build=None):
         self._note("verify", problem, code)
+        self._lose_problem(code)
+        if self.lost_problem:
+            return Verdict(status="unverifiable", detail="out of memory")
         return self._verdict(code, marked(code, "status", "verified"))
 
     def recheck(self, problem, code, build=None, compile_baseline=True):
         self._note("recheck" if build and build.stock else "recheck-without-stock-build", problem, code)
+        if marked(code, "recheck") == "unverifiable" and Path(self.diary).with_name("mended").exists():
+            code = code.replace("recheck: unverifiable", "")
         return self._verdict(code.replace("# again: ", "# speedup: "), marked(code, "recheck", "verified"))
 
     def counters(self, problem, code, build=None):
@@ -108,6 +115,12 @@ class StandInJudge:
 
     def close(self):
         pass
+
+    def _lose_problem(self, code):
+        """Once in a test. Like a Verifier, it then remembers that the problem did not qualify."""
+        if marked(code, "unqualifies") and not (once := Path(self.diary).with_name("once")).exists():
+            once.touch()
+            self.lost_problem = True
 
     def _verdict(self, code, status):
         time.sleep(self.seconds)
@@ -150,3 +163,17 @@ def write_problems(folder, count, *marks):
     for number in range(1, count + 1):
         (folder / f"{number}_shift.py").write_text(problem_code(number, *marks))
     return folder
+
+
+# The command as a user runs it, but for the judge.
+_DRIVER = """
+import functools
+import standins
+from kernelgrove import generate
+from kernelgrove.cli.main import main
+
+generate.run = functools.partial(generate.run, tools=standins.stand_in_tools(judge_s=0.05, gpus=2))
+main()
+"""
+
+STAND_IN_COMMAND = [sys.executable, "-c", _DRIVER]

@@ -4,13 +4,17 @@ import contextlib
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import psutil
 import ray
 import yaml
 from ray._private import ray_constants
@@ -40,6 +44,7 @@ def connected(address: str | None, gpus: int) -> Iterator[None]:
         else:
             folder = Path(stack.enter_context(_short_folder()))
             stack.enter_context(loopback_only(folder))
+            stack.callback(_end_stragglers, folder)
             stack.callback(ray.shutdown)
             with private_home(folder):
                 _start(gpus)
@@ -59,7 +64,9 @@ def loopback_only(folder: Path) -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray turns 127.0.0.1 into the outward address.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_worker_niceness": "0",  # Ray's default of 15 would let any other process delay a judge.
+        "SPT_NOENV": "1",  # Else a worker's title overwrites the environment by which _end_stragglers knows it.
         "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # Read at import.
@@ -106,11 +113,29 @@ def gpus_present(nodes: Mapping[str, Mapping[str, float]]) -> int:
     return int(sum(resources.get("GPU", 0) for resources in nodes.values()))
 
 
+def _init(address: str, **options: Any) -> None:
+    """Ray would take SIGTERM over, and end the process in the middle of its work."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with mock.patch.object(ray._private.utils, "set_sigterm_handler"):
+        ray.init(address, **options)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)  # Its native code has set a handler too.
+
+
 def _start(gpus: int) -> None:
     try:
-        ray.init("local", num_gpus=gpus, object_store_memory=OBJECT_STORE_BYTES, include_dashboard=False, **QUIET)
+        _init("local", num_gpus=gpus, object_store_memory=OBJECT_STORE_BYTES, include_dashboard=False, **QUIET)
     except Exception as error:
         raise KernelgroveError(f"Ray did not start: {error}") from None
+
+
+def _end_stragglers(home: Path) -> None:
+    """A signal to the whole job can kill a raylet before it ends its workers. Only they have this private home."""
+    ours = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("HOME") == str(home)]
+    for process in ours:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(ours, timeout=1)
 
 
 def _join(address: str) -> None:
@@ -123,7 +148,7 @@ def _join(address: str) -> None:
             if not host or not port.isdigit() or int(port) > 65535:
                 raise ValueError("an address is HOST:PORT, or auto")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, **QUIET)
+        _init(address, **QUIET)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
 

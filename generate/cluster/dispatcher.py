@@ -33,7 +33,13 @@ Work = Callable[..., Coroutine[Any, Any, None]]
 
 class Dispatcher:
     def __init__(
-        self, settings: VerifySettings, tools: Tools, most_gpus: int | None, can_come: int, say: Callable[[str], None]
+        self,
+        settings: VerifySettings,
+        tools: Tools,
+        most_gpus: int | None,
+        can_come: int,
+        worker_timeout: float,
+        say: Callable[[str], None],
     ) -> None:
         self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus, say
         self.kinds: dict[str, Hardware] = {}
@@ -47,6 +53,7 @@ class Dispatcher:
         self._idle: dict[Any, bool] = {}
         self._assigned = Counter[str]()
         self._last_loss = -GRACE_S
+        self._worker_timeout, self._last_change = worker_timeout, time.monotonic()
         self._first_judge: float | None = None
         self._nodes, self._can_come = nodes(), can_come
         # Nothing is started before there is work, since a resumed run may have none.
@@ -63,6 +70,12 @@ class Dispatcher:
 
     async def serve(self) -> None:
         """Runs until it is cancelled."""
+        try:
+            await self._serve()
+        except* KernelgroveError as errors:
+            raise errors.exceptions[0] from None
+
+    async def _serve(self) -> None:
         async with asyncio.TaskGroup() as group:
 
             async def keep_filled(role: str, wanted: asyncio.Event, seats: Callable[[], Seats], work: Work) -> None:
@@ -75,6 +88,7 @@ class Dispatcher:
             group.create_task(keep_filled("judge", self._wants_judges, self._judge_seats, self._judge))
             group.create_task(keep_filled("builder", self._wants_builders, self._builder_seats, self._builder))
             while True:
+                self._check_that_judges_come()
                 self._turn_away()
                 await asyncio.sleep(POLL_S)
                 self._nodes = await asyncio.to_thread(nodes)
@@ -170,7 +184,7 @@ class Dispatcher:
         self._first_judge = self._first_judge or time.monotonic()
         self.kinds.setdefault(hardware.name, hardware)
         warmth, queue = Warmth(), self._queues[hardware.name]
-        self._judges[warmth] = hardware.name
+        self._judges[warmth], self._last_change = hardware.name, time.monotonic()
         try:
             while True:
                 task = await queue.take(warmth, self._judges)
@@ -188,6 +202,7 @@ class Dispatcher:
             raise
         finally:
             del self._judges[warmth]
+            self._last_change = time.monotonic()
 
     async def _builder(self, actor: Any, seat: Any, options: dict[str, Any]) -> None:
         if await actor.open_builder.remote(self._tools, self._settings.device):
@@ -223,7 +238,20 @@ class Dispatcher:
         return lately and self.judges < self._judges_on(gpus_present(self._nodes))
 
     def _none_will_come(self) -> bool:
-        return self.judges >= self.capacity and time.monotonic() - self._last_loss >= GRACE_S
+        is_full = self.judges >= self.capacity and time.monotonic() - self._last_loss >= GRACE_S
+        return is_full or (self.judges > 0 and self._is_overdue())
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._last_change > self._worker_timeout
+
+    def _check_that_judges_come(self) -> None:
+        if not self._wants_judges.is_set() or not self.capacity:
+            self._last_change = time.monotonic()
+        elif not self._judges and self._is_overdue():
+            raise KernelgroveError(
+                f"no judge has started in {self._worker_timeout:g} s (worker_timeout). Either the cluster cannot start"
+                " a worker, or other jobs hold its GPUs: `ray status` tells which. The same command goes on"
+            )
 
     def _turn_away(self) -> None:
         """Work that nobody can do is refused, not left waiting."""

@@ -13,7 +13,7 @@ from ...schemas import KernelgroveError, Problem, SearchEnded, VerifySettings
 from ..authors import rules
 from ..authors.model.author import ModelAuthor, ModelNames
 from ..authors.rules.author import RulesAuthor
-from ..errors import Waiting
+from ..errors import PromptTooLong, Waiting
 from ..search.interfaces import Effects, KernelAuthor, SearchJob
 from ..search.loop import grow
 from .connect import restore_home
@@ -141,8 +141,8 @@ class SearchHosts:
         async def serve(number: int, method: str, arguments: tuple[Any, ...]) -> None:
             try:
                 outcome = await getattr(self._effects, method)(*arguments)
-            except Waiting as waiting:
-                outcome = waiting
+            except (Waiting, PromptTooLong) as error:
+                outcome = error
             if not answers:
                 asyncio.get_running_loop().call_soon(send)
             answers.append((number, outcome))

@@ -36,11 +36,12 @@ class VerifierPool:
         *,
         most_gpus: int | None = None,
         can_come: int = 0,
+        worker_timeout: float = 1800.0,
         say: Callable[[str], None] = lambda message: None,
     ) -> None:
-        """`can_come` is the number of GPUs that an autoscaler may start."""
+        """`can_come` is the number of GPUs that an autoscaler may start, and `worker_timeout` the seconds to wait."""
         self._settings = settings
-        self._dispatcher = Dispatcher(settings, tools or Tools(), most_gpus, can_come, say)
+        self._dispatcher = Dispatcher(settings, tools or Tools(), most_gpus, can_come, worker_timeout, say)
 
     @property
     def judges(self) -> int:
@@ -112,4 +113,7 @@ class VerifierPool:
         except KernelgroveError as error:
             return Judgement(Verdict(status="harness_error", detail=str(error)), queued)
         queued["device"] = round(seconds, 3)
+        if verdict.status == "unverifiable":
+            detail = f"a judge failed to qualify this problem, which another had qualified: {verdict.detail}"
+            verdict = Verdict(status="harness_error", detail=detail, seconds=verdict.seconds)
         return Judgement(verdict, queued, build.header_free if build and verdict.status == "verified" else {})

@@ -1,5 +1,6 @@
 """The actors that build and judge. They hold nothing that matters, so a dead one is simply replaced."""
 
+import functools
 import os
 import traceback
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import verify
-from ...schemas import Device, KernelgroveError, VerifySettings
+from ...schemas import Device, KernelgroveError, Verdict, VerifySettings
 from .connect import restore_home
 
 
@@ -27,11 +28,13 @@ class Worker:
     def __init__(self) -> None:
         restore_home()
         self._tool: Any = None
+        self._open: Callable[[], Any] = lambda: None
 
     def open_judge(self, tools: Tools, settings: VerifySettings) -> Any:
         def start() -> Any:
             tools.require_toolchain(settings.device)
-            self._tool = tools.verifier(settings)
+            self._open = functools.partial(tools.verifier, settings)
+            self._tool = self._open()
             return self._tool.hardware()
 
         return _outcome(start)
@@ -47,7 +50,15 @@ class Worker:
         return _outcome(start)
 
     def call(self, work: Callable[[Any], Any]) -> Any:
-        return _outcome(lambda: work(self._tool))
+        def do() -> Any:
+            result = work(self._tool)
+            if isinstance(result, Verdict) and result.status == "unverifiable":
+                # A Verifier remembers that finding, so only a new one makes the next try a real one.
+                self._tool.close()
+                self._tool = self._open()
+            return result
+
+        return _outcome(do)
 
 
 def _outcome(work: Callable[[], Any]) -> Any:

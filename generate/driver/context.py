@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -11,17 +11,21 @@ from typing import Literal, TypeVar
 import ray
 
 from ...schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
-from ..authors.model.batch import BatchFiles, read_replies, write_requests
+from ..authors.model.batch import BatchFiles, read_replies
+from ..authors.model.interfaces import ModelAccess
+from ..authors.model.notices import Notices
+from ..authors.model.request_files import write_requests
 from ..authors.model.settings import RequestSettings
 from ..cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
 from ..cluster.pool import VerifierPool
 from ..cluster.workers import Tools
 from ..errors import Waiting
 from ..search.bank import Bank
-from .effects import LoggedEffects, Model, without_paths
+from .effects import LoggedEffects, without_paths
 from .indexed_log import IndexedLog, LogIndex
 from .progress import Listener
 from .settings import Settings, continued, refuse_conflicts
+from .stopping import StopSignals
 from .summary import Summary
 
 T = TypeVar("T")
@@ -57,6 +61,15 @@ class RunContext:
             self.failures.append(f"{name}: {error}")
             self.listener.say(f"Gave up on {name}: {error}")
 
+    def raise_unless_done(self, what_next: str | None) -> None:
+        if self.waits:
+            raise Paused(f"paused: {'; '.join(sorted(self.waits))}. {what_next or 'The same command goes on'}")
+        if self.failures:
+            raise KernelgroveError(
+                f"the rest is done, but {len(self.failures)} failed, and the same command tries again."
+                f" The first was {self.failures[0]}"
+            )
+
     async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
         remaining = iter(items)
 
@@ -74,6 +87,7 @@ def hold_run(
     work: Callable[[RunContext], Awaitable[None]],
     listener: Listener,
     tools: Tools,
+    signals: StopSignals,
 ) -> Summary:
     with contextlib.ExitStack() as stack:
         earlier = [stack.enter_context(contextlib.closing(LogIndex(folder))) for folder in settings.bank]
@@ -99,18 +113,33 @@ def hold_run(
             tools.require_toolchain(settings.device or "cpu")
 
         async def main() -> None:
+            signals.defer()
             log.add(started)
-            if settings.batch:
-                await read_replies(run, settings, log, listener.say)
-            model = _model(settings, log)
+            requests, notices = settings.group(RequestSettings), Notices(listener.say)
+            if settings.model:
+                await read_replies(run, requests, log, notices, listener.say)
+            model = _model(requests, log, notices)
             await log.flush()
             stack.enter_context(connected(None, gpus if settings.device == "cuda" else 0))
-            pool = VerifierPool(started.verify, tools, most_gpus=settings.gpus, can_come=can_come, say=listener.say)
-            effects = LoggedEffects(run, settings, log, pool, Bank(log, earlier), model)
-            await _work_with(lambda group: RunContext(settings, log, pool, effects, group, listener), work)
+            pool = VerifierPool(
+                started.verify,
+                tools,
+                most_gpus=settings.gpus,
+                can_come=can_come,
+                worker_timeout=settings.worker_timeout,
+                say=listener.say,
+            )
+            effects = LoggedEffects(run, settings, log, pool, Bank(log, earlier), model, notices)
+            context = RunContext(settings, log, pool, effects, asyncio.TaskGroup(), listener)
+            await _work_in(context, work, signals)
+            what_next = await write_requests(run, requests, log, listener.say) if settings.batch else None
+            context.raise_unless_done(what_next)
 
         try:
-            _until_stopped(run, settings, log, main)
+            try:
+                asyncio.run(main())
+            except (KeyboardInterrupt, SystemExit):
+                raise signals.pause() from None
         except KernelgroveError as error:
             if log.commands[-1:] == [started]:
                 outcome: Literal["paused", "failed"] = "paused" if isinstance(error, Paused) else "failed"
@@ -135,26 +164,29 @@ def _started(settings: Settings, command: Literal["run", "import"], before: list
     return started
 
 
-def _model(settings: Settings, log: IndexedLog) -> Model:
+def _model(settings: RequestSettings, log: IndexedLog, notices: Notices) -> ModelAccess:
     if settings.batch or not settings.model:
-        return BatchFiles(settings.group(RequestSettings), log)
+        return BatchFiles(settings, log)
     from ..authors.model.endpoint import Endpoint  # The client takes a second to import.
 
-    return Endpoint(settings.group(RequestSettings), log)
+    return Endpoint(settings, log, notices)
 
 
-async def _work_with(
-    open_session: Callable[[asyncio.TaskGroup], RunContext], work: Callable[[RunContext], Awaitable[None]]
-) -> None:
+async def _work_in(context: RunContext, work: Callable[[RunContext], Awaitable[None]], signals: StopSignals) -> None:
     """Whatever fails, in any task, ends them all."""
 
     class DoneError(Exception):
         """Ends the tasks that would serve for ever."""
 
+    async def stop_on_signal() -> None:
+        await signals.wait()
+        context.effects.halt()
+        raise signals.pause()
+
     failure: BaseException | None = None
     try:
-        async with asyncio.TaskGroup() as group:
-            context = open_session(group)
+        async with context.group as group:
+            group.create_task(stop_on_signal())
             group.create_task(context.pool.serve())
             await work(context)
             raise DoneError
@@ -163,28 +195,8 @@ async def _work_with(
         while isinstance(failure, BaseExceptionGroup):
             failure = failure.exceptions[0]
     finally:
-        await context.effects.close(keep_replies=failure is not None)
-        await context.pool.close()
+        # With no failure, nothing is in flight, or the user pressed Ctrl-C and does not want to wait.
+        out_of_time = signals.wait_out_grace() if failure else asyncio.sleep(0)
+        await asyncio.gather(context.effects.close(out_of_time), context.pool.close())
     if failure:
         raise failure
-    if context.waits:
-        raise Waiting("; ".join(sorted(context.waits)))
-    if context.failures:
-        raise KernelgroveError(
-            f"the rest is done, but {len(context.failures)} failed, and the same command tries again."
-            f" The first was {context.failures[0]}"
-        )
-
-
-def _until_stopped(
-    run: Path, settings: Settings, log: IndexedLog, main: Callable[[], Coroutine[None, None, None]]
-) -> None:
-    try:
-        asyncio.run(main())
-    except (KeyboardInterrupt, SystemExit):
-        raise Paused("interrupted. The same command goes on") from None
-    except Waiting as waiting:
-        what_next = write_requests(run, settings, log) if settings.batch else None
-        raise Paused(f"paused: {waiting}. {what_next or 'The same command goes on'}") from None
-    if settings.batch:
-        write_requests(run, settings, log)

@@ -6,9 +6,10 @@ import re
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from ...schemas import (
+    NEVER_A_LABEL,
     Candidate,
     Hardware,
     Idea,
@@ -25,8 +26,11 @@ from ...schemas import (
     Search,
     Verdict,
 )
+from ..authors.model.interfaces import ModelAccess
+from ..authors.model.notices import Notices
 from ..authors.model.replies import why_no_code
 from ..cluster.pool import VerifierPool
+from ..errors import PromptTooLong
 from ..search.bank import Bank
 from ..search.interfaces import Example
 from .futures import uncancelled
@@ -41,22 +45,20 @@ WORTH_A_RECHECK = 1.2  # How much faster the next kernel must have seemed than t
 BROKEN_MACHINE = 25  # Candidates in a row that got no verdict.
 
 
-class Model(Protocol):
-    """A way to reach models. It logs the request before it is sent, and the reply before it is returned."""
-
-    async def answer(self, request: Request) -> Reply: ...
-
-    def halt(self, error: KernelgroveError) -> None: ...
-
-    async def close(self) -> None: ...
-
-
 class LoggedEffects:
     def __init__(
-        self, run: Path, settings: Settings, log: IndexedLog, pool: VerifierPool, bank: Bank, model: Model
+        self,
+        run: Path,
+        settings: Settings,
+        log: IndexedLog,
+        pool: VerifierPool,
+        bank: Bank,
+        model: ModelAccess,
+        notices: Notices,
     ) -> None:
         self._run, self._settings, self._log = run, settings, log
         self._pool, self._bank, self._model = pool, bank, model
+        self._notices = notices
         self._asking: dict[str, asyncio.Task[Any]] = {}
         self._judging: dict[str, asyncio.Task[Any]] = {}
         self._given_up: set[str] = set()
@@ -67,10 +69,19 @@ class LoggedEffects:
 
     async def ask(self, request: Request) -> Reply:
         if reply := self._log.find(Reply, request.id):
-            await self._log.flush()
+            await self._log.keep(request)  # It is there already, unless its line was lost.
             return reply
+        if self._log.was_answered(request.id):
+            # The reply's line is lost. What was read from it is logged, and another reply would not match that.
+            return Reply(request_id=request.id, time=0, text="", prompt_tokens=0, completion_tokens=0)
         logged = self._log.find(Request, request.id)
-        return await _once(self._asking, request.id, lambda: self._model.answer(logged or request))
+        try:
+            return await _once(self._asking, request.id, lambda: self._model.answer(logged or request))
+        except PromptTooLong as error:
+            self._notices.once(
+                request.model, "too long", f"Going on without a request: {error}. It is asked again later."
+            )
+            raise
 
     async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]:
         candidate = await self._log.keep(candidate)
@@ -105,27 +116,42 @@ class LoggedEffects:
             for kernel in [kernel for kernel in kernels if kernel.precision == precision][:MOST_RECHECKS]:
                 if kernel.speedup <= WORTH_A_RECHECK * confirmed:
                     break
-                confirmed = max(confirmed, (await self._recheck(self._logged(Candidate, kernel.id))).speedup or 0.0)
+                verdict = await self._recheck(self._logged(Candidate, kernel.id))
+                if verdict.status == "harness_error":
+                    break  # It stays the winner, measured once, until a later command can measure it again.
+                confirmed = max(confirmed, verdict.speedup or 0.0)
 
-    async def close(self, keep_replies: bool) -> None:
-        """Replies that are on their way have been paid for, so only the user's interrupt abandons them."""
+    def halt(self) -> None:
+        """No more requests are sent."""
         self._model.halt(Paused("the run is stopping"))
-        tasks = [*self._judging.values(), *self._asking.values()]
-        for task in self._judging.values() if keep_replies else tasks:
+
+    async def close(self, out_of_time: Coroutine[Any, Any, None]) -> None:
+        """Replies that are on their way have been paid for, so it waits for them until `out_of_time` returns."""
+        self.halt()
+        asking, judging = list(self._asking.values()), list(self._judging.values())
+        for task in judging:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        clock = asyncio.create_task(out_of_time)
+        ended: asyncio.Future = asyncio.gather(*asking, *judging, return_exceptions=True)
+        try:
+            await asyncio.wait([ended, clock], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (*asking, clock):
+                task.cancel()
+        await ended
         await self._model.close()
 
     def _is_outdated(self, facts: Qualification) -> bool:
         """Until a search builds on it, a package may get installed, or the mode may change."""
         if not self._pool.capacity or self._log.owned(Search, facts.problem_id):
             return False
-        return facts.may_pass_later or len({command.verify for command in self._log.commands}) > 1
+        asked = {each.verify.model_dump_json(exclude={"allow_unconfined"}) for each in self._log.commands}
+        return facts.may_pass_later or len(asked) > 1
 
     async def _verdict(self, candidate: Candidate) -> Verdict:
         judged = self._log.find(Judged, candidate.id)
         # A harness error from an earlier command is tried again: the machine may have been mended since.
-        if judged is None or (judged.verdict.status == "harness_error" and candidate.id not in self._given_up):
+        if judged is None or (judged.verdict.status in NEVER_A_LABEL and candidate.id not in self._given_up):
             code_id = self._log.code_id(candidate)
             if candidate.code is None:
                 reply = self._log.find(Reply, candidate.request_id or "")
@@ -160,7 +186,7 @@ class LoggedEffects:
 
     async def _recheck(self, candidate: Candidate) -> Verdict:
         baseline, logged = self._settings.compile_baseline, self._log.find(Rechecked, candidate.id)
-        if logged and logged.verdict.status != "harness_error":
+        if logged and logged.verdict.status not in NEVER_A_LABEL:
             lacks_baseline = baseline and not logged.compile_baseline and logged.verdict.status == "verified"
             if not lacks_baseline:
                 return logged.verdict

@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...schemas import (
+    NEVER_A_LABEL,
     Candidate,
+    Claim,
+    Failure,
     Hardware,
     Idea,
     Judged,
@@ -20,6 +23,7 @@ from ...schemas import (
     Record,
     Reply,
     Request,
+    RequestFile,
     RunLog,
     Search,
     SearchEnded,
@@ -27,6 +31,9 @@ from ...schemas import (
     content_id,
     read_run,
 )
+from ...schemas.references import References
+from ...schemas.runlog import warn_of_set_aside
+from ..authors.model.spending import Spending
 from ..search.bank import RankedKernel
 from .futures import uncancelled
 from .summary import RunTally
@@ -40,14 +47,22 @@ class LogIndex:
     def __init__(self, run: Path) -> None:
         self.tally = RunTally()
         self.commands: list[Started] = []
+        self._references = References[Record]()
         self._rows = sqlite3.connect("", isolation_level=None)
         self._rows.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
             "CREATE TABLE records (kind, key, owner, record, PRIMARY KEY (kind, key));"
             "CREATE INDEX by_owner ON records (kind, owner);"
+            "CREATE TABLE answered (request_id PRIMARY KEY);"
         )
         for record in read_run(run):
-            self._index(record)
+            self._admit(record)
+        self.has_lost_lines = self._references.set_aside > 0
+        warn_of_set_aside(run, self._references.set_aside)
+
+    @property
+    def spending(self) -> Spending:
+        return self.tally.spending
 
     @property
     def kernels(self) -> dict[str, dict[str, RankedKernel]]:
@@ -58,15 +73,13 @@ class LogIndex:
         return next(self._select("kind = ? AND key = ?", kind.__name__, key), None)
 
     def owned(self, kind: type[R], owner: str = "") -> list[R]:
-        """A problem's searches or qualifications, a search's ideas or candidates, or all of any other kind."""
+        """A problem's searches or qualifications, a search's ideas or candidates, a request's failures, or all of
+        any other kind."""
         return list(self._select("kind = ? AND owner = ?", kind.__name__, owner))
 
     def binding_commands(self) -> list[Started]:
         """None before the first search: commands that got nowhere, for want of a key say, bind the run to nothing."""
         return list(self.commands) if next(self._select("kind = 'Search'"), None) else []
-
-    def qualification(self, problem_id: str, hardware: str) -> Qualification | None:
-        return self.find(Qualification, content_id(problem_id, hardware))
 
     def verdict_on(self, code_id: str) -> Judged | None:
         """The first settled verdict on this code."""
@@ -76,17 +89,24 @@ class LogIndex:
         search = self.find(Search, candidate.search_id)
         return content_id(candidate.problem_id, search and search.hardware, candidate.code)
 
+    def was_answered(self, request_id: str) -> bool:
+        """Even if the reply's own line is lost, an idea or a candidate may show that there was one."""
+        return self._rows.execute("SELECT 1 FROM answered WHERE request_id = ?", [request_id]).fetchone() is not None
+
     def unanswered(self, models: Collection[str]) -> Iterator[Request]:
-        requests = self._select("kind = 'Request' AND key NOT IN (SELECT key FROM records WHERE kind = 'Reply')")
+        requests = self._select("kind = 'Request' AND key NOT IN answered")
         return (request for request in requests if request.model in models)
 
     def models_that_answered(self) -> set[str]:
-        replied = "SELECT key FROM records WHERE kind = 'Reply'"
-        rows = self._rows.execute(f"SELECT DISTINCT owner FROM records WHERE kind = 'Request' AND key IN ({replied})")
+        rows = self._rows.execute("SELECT DISTINCT owner FROM records WHERE kind = 'Request' AND key IN answered")
         return {model for (model,) in rows}
 
     def close(self) -> None:
         self._rows.close()
+
+    def _admit(self, record: Record) -> None:
+        for usable in self._references.admit(record, record):
+            self._index(usable)
 
     def _index(self, record: Record) -> None:
         self.tally.add(record)
@@ -95,6 +115,8 @@ class LogIndex:
         try:
             row = type(record).__name__, _key(record), self._owner(record), pickle.dumps(record)
             self._rows.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", row)
+            if isinstance(record, Reply | Idea | Candidate) and record.request_id:
+                self._rows.execute("REPLACE INTO answered VALUES (?)", [record.request_id])
         except sqlite3.OperationalError as error:
             raise Paused(f"cannot write to the temporary folder: {error}. Mend that, then run again") from None
 
@@ -106,7 +128,9 @@ class LogIndex:
                 return record.search_id
             case Request():
                 return record.model
-            case Judged() if record.verdict.status != "harness_error":
+            case Failure():
+                return record.request_id
+            case Judged() if record.verdict.status not in NEVER_A_LABEL:
                 candidate = self.find(Candidate, record.candidate_id)
                 return self.code_id(candidate) if candidate else ""
         return ""
@@ -139,7 +163,7 @@ class IndexedLog(LogIndex):
     def add(self, record: Record) -> None:
         """Nothing may be done on the strength of it before `flush`."""
         self._pending.append(record)
-        self._index(record)
+        self._admit(record)
 
     async def keep(self, record: R) -> R:
         """The record that the log holds under this one's key: this one, if it is the first."""
@@ -184,8 +208,14 @@ def _key(record: Record) -> str:
             return content_id(record.problem_id, record.hardware)
         case SearchEnded():
             return record.search_id
-        case Reply():
+        case Reply() | Claim():
             return record.request_id
+        case Failure():
+            return content_id(record.request_id, record.time)
+        case RequestFile():
+            return content_id(record.name, record.sha256)
+        case Started():
+            return str(record.time)
         case Judged() | Rechecked():
             return record.candidate_id
     return ""

@@ -37,8 +37,9 @@ async def report_progress(listener: Listener, tally: RunTally, done: Callable[[]
     def report() -> None:
         best = [kernel.second_speedup or kernel.speedup for each in tally.kernels if (kernel := tally.best_of(each))]
         faster, verified = sum(speedup > 1 for speedup in best), tally.statuses["verified"]
+        spent = tally.spending
         listener.progress(
-            Progress(done(), tally.candidates, verified, faster, max(best, default=None), tally.tokens, tally.cost)
+            Progress(done(), tally.candidates, verified, faster, max(best, default=None), spent.tokens, spent.cost)
         )
 
     try:

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...prompts import load_templates
-from ...schemas import Candidate, Hardware, Idea, Judged, Problem, Qualification, Search, SearchEnded, content_id
+from ...schemas import (
+    NEVER_A_LABEL,
+    Candidate,
+    Hardware,
+    Idea,
+    Judged,
+    Problem,
+    Qualification,
+    Search,
+    SearchEnded,
+    content_id,
+)
 from ..authors import rules
 from ..authors.model.author import ModelNames
 from ..cluster.connect import nodes
@@ -20,6 +31,7 @@ from .context import RunContext, hold_run
 from .indexed_log import IndexedLog
 from .progress import Listener, report_progress
 from .settings import Settings
+from .stopping import StopSignals
 from .summary import Summary
 
 NO_MODEL = (
@@ -33,18 +45,19 @@ def run(
 ) -> Summary:
     """Searches into the run folder, or goes on from its log. Raises `Paused` when it cannot finish for now."""
     settings, listener = settings or Settings(), listener or Listener()
-    templates = load_templates(settings.prompts)
-    named = choose_problems(settings, Path(out), listener.say)
-    starts = starting_kernels(settings, named)
-    if not settings.model:
-        listener.say(NO_MODEL)
+    with StopSignals() as signals:
+        templates = load_templates(settings.prompts)
+        named = choose_problems(settings, Path(out), listener.say)
+        starts = starting_kernels(settings, named)
+        if not settings.model:
+            listener.say(NO_MODEL)
 
-    async def work(context: RunContext) -> None:
-        cores = int(sum(node.get("CPU", 0) for node in nodes().values()))
-        with contextlib.closing(SearchHosts(context.effects, templates, cores, context.group)) as hosts:
-            await Searches(context, hosts, named, starts).grow()
+        async def work(context: RunContext) -> None:
+            cores = int(sum(node.get("CPU", 0) for node in nodes().values()))
+            with contextlib.closing(SearchHosts(context.effects, templates, cores, context.group)) as hosts:
+                await Searches(context, hosts, named, starts).grow()
 
-    return hold_run(Path(out), settings, "run", work, listener, tools or Tools())
+        return hold_run(Path(out), settings, "run", work, listener, tools or Tools(), signals)
 
 
 class Searches:
@@ -60,6 +73,7 @@ class Searches:
         self._searches_left = len(problems) * self._settings.searches
         self._problems_left = len(problems)
         self._passed_over = 0
+        self._unanswered = {request.search_id for request in self._log.unanswered(self._settings.model_names)}
 
     async def grow(self) -> None:
         names = {(each.level, each.name) for each in self._log.owned(Problem)}
@@ -105,7 +119,7 @@ class Searches:
             """Whether it has gone as far as it will."""
             seed = settings.seed + number
             record = Search(
-                id=content_id(self._log.salt, problem.id, seed),
+                id=self._search_id(problem, seed),
                 problem_id=problem.id,
                 hardware=hardware.name,
                 seed=seed,
@@ -139,8 +153,9 @@ class Searches:
             starts = dict.fromkeys([*_logged_starts(self._log, search), *self._starts.get(problem.id, [])])
             ideas = tuple(self._log.owned(Idea, search.id))
             settings = self._settings.group(SearchSettings), self._settings.for_verifier()
+            done = before.rounds if before else 0
             return SearchJob(
-                search, problem, facts, hardware, *settings, tuple(starts), ideas, before.rounds if before else 0
+                search, problem, facts, hardware, *settings, tuple(starts), ideas, done, self._log.has_lost_lines
             )
 
         if isinstance(author, rules.Plan) and author.nothing:
@@ -155,13 +170,23 @@ class Searches:
             self._log.add(ended)
             await self._log.flush()
 
+    def _search_id(self, problem: Problem, seed: int) -> str:
+        """The salt changes if the log's first line is lost, and the searches must not begin anew then."""
+        salted = content_id(self._log.salt, problem.id, seed)
+        for search in [] if self._log.find(Search, salted) else self._log.owned(Search, problem.id):
+            if search.seed == seed and any(idea.author.kind != "import" for idea in self._log.owned(Idea, search.id)):
+                return search.id
+        return salted
+
     def _is_complete(self, search: Search, problem: Problem) -> bool:
         """Replaying it would do nothing."""
         ended = self._log.find(SearchEnded, search.id)
         if ended is None or ended.rounds < self._settings.rounds or problem.id in self._starts:
             return False
+        if search.id in self._unanswered or self._log.has_lost_lines:
+            return False
         verdicts = (self._log.find(Judged, each.id) for each in self._log.owned(Candidate, search.id))
-        return all(judged and judged.verdict.status != "harness_error" for judged in verdicts)
+        return all(judged and judged.verdict.status not in NEVER_A_LABEL for judged in verdicts)
 
     def _done(self) -> float:
         """In rounds, with one more for a problem's recheck. Problems that needed no search would flatter the pace."""

@@ -15,9 +15,17 @@ from ..problems import parse_bytes, parse_numbers
 from ..search.settings import SearchSettings
 from ..tables import read_text
 
+
+def _numbers(value: object) -> object:
+    """From "1-3,7", a number, or a list of either, as a repeated option gives."""
+    if isinstance(value, list | tuple) and any(isinstance(each, str) for each in value):
+        value = ",".join(map(str, value))
+    return parse_numbers(str(value)) if isinstance(value, str | int) else value
+
+
 Group = TypeVar("Group", bound=Frozen)
 Backend = Literal["cpp", "cuda", "triton"]
-Numbers = BeforeValidator(lambda value: parse_numbers(str(value)) if isinstance(value, str | int) else value)
+Numbers = BeforeValidator(_numbers)
 Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, str) else value)
 
 # These give a run its shape, so a later command may not change them.
@@ -25,7 +33,7 @@ FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", 
 # Nothing else is logged, since the rest can hold paths, addresses and keys.
 LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature")
 # A later command that leaves these out keeps the run's. It must name the model, whose address is not logged.
-KEPT = tuple(name for name in LOGGED if name not in ("model", "idea_model", "batch"))
+KEPT = tuple(name for name in LOGGED if name not in ("model", "idea_model"))
 
 
 class Settings(SearchSettings, RequestSettings):
@@ -52,6 +60,8 @@ class Settings(SearchSettings, RequestSettings):
     compile_baseline: bool = True
     address: str | None = None
     gpus: int | None = Field(default=None, ge=1)
+    worker_timeout: float = Field(default=1800.0, gt=0)
+    allow_unconfined: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -85,7 +95,13 @@ class Settings(SearchSettings, RequestSettings):
 
     def for_verifier(self) -> VerifySettings:
         device = self.device or "cpu"
-        return VerifySettings(device=device, precision=self.precision, mode=self.mode, timeout_s=self.timeout)
+        return VerifySettings(
+            device=device,
+            precision=self.precision,
+            mode=self.mode,
+            timeout_s=self.timeout,
+            allow_unconfined=self.allow_unconfined,
+        )
 
     def for_log(self) -> dict[str, JsonValue]:
         return self.model_dump(mode="json", include=set(LOGGED)) | {"attempts": self.translations}
@@ -120,6 +136,8 @@ def continued(settings: Settings, commands: Sequence[Started], say: Callable[[st
     for command in commands:
         logged |= {name: value for name, value in command.settings.items() if name in KEPT}
     kept = {name: value for name, value in logged.items() if name not in settings.model_fields_set}
+    if not settings.model:
+        kept.pop("batch", None)
     implied = ("attempts", "backend")
     if unusual := [_shown(n, v) for n, v in kept.items() if v != getattr(settings, n) and n not in implied]:
         say(f"Going on with this run's {', '.join(unusual)}.")
@@ -148,6 +166,8 @@ def refuse_conflicts(settings: Settings, now: Started, before: Started, answered
 
 
 def _shown(name: str, value: Any) -> str:
+    if value is True:
+        return option(name)
     values = value if isinstance(value, list) else [] if value is None else [value]
     return " ".join(f"{option(name)} {each}" for each in values) or f"no {option(name)}"
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...schemas import (
+    NEVER_A_LABEL,
     Candidate,
     Frozen,
     Idea,
@@ -21,8 +22,9 @@ from ...schemas import (
     Status,
     Stopped,
     Verdict,
-    read_run,
 )
+from ...schemas.runlog import locate_records
+from ..authors.model.spending import Spending
 from ..errors import WAITS_FOR_REPLIES
 from ..search.bank import RankedKernel
 
@@ -68,15 +70,17 @@ class Summary(Frozen):
     best: tuple[Best, ...]
     tokens_estimated: bool = False
     """Some replies came without a count, so `tokens` and `cost` rest on their length."""
+    unanswered_tokens: int = 0
+    """What also counts against the budget: the worst case of requests that failed, were lost or are on their way."""
+    unanswered_cost: float = 0.0
 
 
 class RunTally:
     """Takes the records in order, and keeps little of each."""
 
     def __init__(self) -> None:
-        self.candidates = self.requests = self.tokens = 0
-        self._tokens_estimated = False
-        self.cost: float | None = None
+        self.candidates = 0
+        self.spending = Spending()
         self.statuses = Counter[Status]()
         self.kernels: dict[str, dict[str, RankedKernel]] = defaultdict(dict)
         """The verified candidates with distinct code, by problem and id."""
@@ -89,7 +93,7 @@ class RunTally:
         self._ended: set[str] = set()
         self._ideas: dict[str, str] = {}
         self._unsettled: dict[str, RankedKernel] = {}
-        self._harness_errors: set[str] = set()
+        self._provisional: dict[str, Status] = {}
         self._problem_of: dict[str, str] = {}
         self._stopped: Stopped | None = None
         self._judge_stage: Stage = "cpu"
@@ -97,6 +101,7 @@ class RunTally:
         self._busy = self._held = self._clock = 0.0
 
     def add(self, record: Record) -> None:
+        self.spending.add(record)
         match record:
             case Started():
                 self._stopped, self._clock = None, 0.0
@@ -123,20 +128,14 @@ class RunTally:
                 self.candidates += 1
                 place = self._searches[record.search_id]
                 self._unsettled[record.id] = RankedKernel(record.id, *place, self._ideas.get(record.idea_id, ""))
-            case Reply():
-                self.requests += 1
-                self.tokens += record.prompt_tokens + record.completion_tokens
-                self._tokens_estimated |= record.tokens_estimated
-                if record.seconds:
-                    self._spent["model"] += record.seconds
-                    self._clock = self._clock or record.time - record.seconds
-                if record.cost is not None:
-                    self.cost = (self.cost or 0.0) + record.cost
+            case Reply() if record.seconds:
+                self._spent["model"] += record.seconds
+                self._clock = self._clock or record.time - record.seconds
             case Judged():
                 self._judged(record)
             case Rechecked():
                 self._clocked(record.time, record.judges, record.verdict)
-                if record.verdict.status != "harness_error" and record.candidate_id in self._problem_of:
+                if record.verdict.status not in NEVER_A_LABEL and record.candidate_id in self._problem_of:
                     kernel = self.kernels[self._problem_of[record.candidate_id]][record.candidate_id]
                     kernel.second_speedup = record.verdict.speedup or 0.0
 
@@ -153,6 +152,7 @@ class RunTally:
             bottleneck = "model"
         elif share and share >= SATURATED:
             bottleneck = self._judge_stage  # Whatever queues before it is only held back by it.
+        spent = self.spending
         return Summary(
             finished=state == "finished",
             state=state or "unfinished",
@@ -164,10 +164,12 @@ class RunTally:
             candidates=self.candidates,
             verified=self.statuses["verified"],
             statuses=dict((+self.statuses).most_common()),
-            requests=self.requests,
-            tokens=self.tokens,
-            tokens_estimated=self._tokens_estimated,
-            cost=self.cost,
+            requests=spent.replies,
+            tokens=spent.tokens,
+            unanswered_tokens=spent.unanswered_tokens,
+            unanswered_cost=round(spent.unanswered_cost, 6) + 0.0,
+            tokens_estimated=spent.is_estimated,
+            cost=spent.cost,
             device_seconds=round(self._busy, 3),
             gpu_busy_share=share and round(share, 3),
             bottleneck=bottleneck,
@@ -176,18 +178,18 @@ class RunTally:
 
     def _judged(self, record: Judged) -> None:
         verdict, id_ = record.verdict, record.candidate_id
-        self.statuses["harness_error"] -= id_ in self._harness_errors
+        if id_ in self._provisional:
+            self.statuses[self._provisional.pop(id_)] -= 1
         self.statuses[verdict.status] += 1
         if not record.reused:
             self._clocked(record.time, record.judges, verdict)
             self._spent["build"] += record.queued.get("build", 0.0) + verdict.seconds.get("build", 0.0)
             self._spent[self._judge_stage] += record.queued.get("device", 0.0) + verdict.device_seconds
-        if verdict.status == "harness_error":
-            self._harness_errors.add(id_)
+        if verdict.status in NEVER_A_LABEL:
+            self._provisional[id_] = verdict.status
             return
-        self._harness_errors.discard(id_)
         kernel = self._unsettled.pop(id_, None)
-        if kernel and verdict.status not in ("verified", "unverifiable"):
+        if kernel and verdict.status != "verified":
             self._notes[kernel.problem_id] = (
                 f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
             )
@@ -229,6 +231,6 @@ def _gist(detail: str) -> str:
 def status(run: str | Path) -> Summary:
     """Safe while the run goes on."""
     tally = RunTally()
-    for record in read_run(Path(run)):
+    for _, record in locate_records(Path(run)):
         tally.add(record)
     return tally.summary()

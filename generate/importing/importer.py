@@ -20,6 +20,7 @@ from ..cluster.workers import Tools
 from ..driver.context import RunContext, hold_run
 from ..driver.progress import Listener, report_progress
 from ..driver.settings import Settings
+from ..driver.stopping import StopSignals
 from ..driver.summary import Summary
 from ..foreign import Foreign, read_kernels
 from ..search.loop import together
@@ -57,7 +58,8 @@ def import_kernels(
         context.group.create_task(report_progress(listener, context.log.tally, lambda: done / total))
         await context.each(found, judge_all)
 
-    return hold_run(Path(out), settings, "import", work, listener, tools or Tools())
+    with StopSignals() as signals:
+        return hold_run(Path(out), settings, "import", work, listener, tools or Tools(), signals)
 
 
 async def _judge(context: RunContext, problem: Problem, kernels: Sequence[Foreign]) -> None:

@@ -37,6 +37,8 @@ class SearchJob:
     logged_ideas: tuple[Idea, ...] = ()
     rounds_done: int = 0
     """When it last ended."""
+    has_lost_lines: bool = False
+    """The log lacks some records, so even rounds that are over are planned again, from the logged replies."""
 
     @property
     def floor_ms(self) -> float | None:
@@ -87,7 +89,8 @@ class Effects(Protocol):
 
     async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]: ...
 
-    async def ask(self, request: Request) -> Reply: ...
+    async def ask(self, request: Request) -> Reply:
+        """Raises `Waiting` or `PromptTooLong` when this request has no reply for now, but others may."""
 
     async def examples(self, search: Search) -> list[Example]: ...
 

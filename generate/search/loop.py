@@ -5,11 +5,13 @@ a search, extend it, or restart it on another node, is to call `grow` again.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
 from ...schemas import NEVER_A_LABEL, TRANSLATION_IDEA, Author, Candidate, Idea, SearchEnded, content_id
 from ...schemas.tree import Node, SearchTree
+from ..errors import PromptTooLong
 from .beam import choose_beam
 from .ideas import guess_category, repeated
 from .interfaces import Draft, Effects, KernelAuthor, Proposal, SearchJob
@@ -21,6 +23,7 @@ NEAR_FLOOR = 1.02
 
 async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> SearchEnded:
     settings, tree = job.settings, SearchTree()
+    too_long: list[PromptTooLong] = []
     reached = max([job.rounds_done, *(idea.round for idea in job.logged_ideas)])
 
     async def keep(round_: int, parent_id: str | None, proposal: Proposal, dropped: str | None = None) -> Idea:
@@ -35,7 +38,9 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         return await effects.keep(idea)
 
     async def ideas_for(round_: int, parent: Node, is_best: bool) -> list[Idea]:
-        proposals = list(await author.propose(content_id(job.search.id, round_, parent.id), parent, tree))
+        proposals: list[Proposal] = []
+        with contextlib.suppress(PromptTooLong):
+            proposals += await author.propose(content_id(job.search.id, round_, parent.id), parent, tree)
         if is_best:
             tried = {idea.text for idea in tree.ideas}
             proposals += [Proposal(text, guess_category(text), USER) for text in settings.suggest if text not in tried]
@@ -49,7 +54,8 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
     async def plan(round_: int) -> list[Idea]:
         logged = [idea for idea in job.logged_ideas if idea.round == round_]
         logged_parents = [tree.nodes[idea.parent_id] for idea in logged if idea.parent_id in tree.nodes]
-        if round_ and (round_ < reached or round_ <= job.rounds_done or (logged and not logged_parents)):
+        is_over = (round_ < reached or round_ <= job.rounds_done) and not job.has_lost_lines
+        if round_ and (is_over or (logged and not logged_parents)):
             return logged  # A round that is over stays as it was logged, whatever the beam would be now.
         beam = choose_beam(tree, settings.beam)
         if not beam:
@@ -78,7 +84,12 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         nodes: list[Node] = []
         for repair in range(1 + settings.repairs * author.can_repair):
             slot, failed = content_id(idea.id, number, repair), nodes[-1] if nodes else None
-            nodes.append(await judge(slot, idea, await author.write(slot, idea, number, tree, failed), failed))
+            try:
+                draft = await author.write(slot, idea, number, tree, failed)
+            except PromptTooLong as error:
+                too_long.append(error)
+                break
+            nodes.append(await judge(slot, idea, draft, failed))
             if nodes[-1].verdict.status in {"verified", *NEVER_A_LABEL}:
                 break
         return nodes
@@ -98,6 +109,8 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         ]
         tree.nodes |= {node.id: node for node in await together(work)}
         tree.ideas += ideas
+        if too_long and not tree.nodes:
+            raise too_long[0]  # Not even the problem fits.
 
         leader = next(iter(choose_beam(tree, 1)), None)
         if leader and (best is None or leader.verdict.beats(best.verdict)):
@@ -105,7 +118,7 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         elif best:
             stalled += 1
         if settings.patience and reached <= round_ < settings.rounds and (why := _why_stop(job, best, stalled)):
-            reason = why
+            reason = why if ideas else f"{why}; the last had no ideas to try"
             break
     return SearchEnded(search_id=job.search.id, rounds=round_, reason=reason)
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from kernelgrove.export.runs import load_runs
-from kernelgrove.schemas import InputError, Library
+from kernelgrove.schemas import Library
 from synthetic_runs import RunBuilder, kernel
 
 
@@ -66,8 +66,7 @@ def test_a_run_and_its_extended_copy_count_once(run, tmp_path):
 
 
 @pytest.mark.parametrize("lost", ["problem", "search", "idea"])
-def test_a_log_with_a_hole_is_named(run, lost):
+def test_a_log_with_a_hole_is_named(run, lost, caplog):
     run.add(run.search(), kernel(1), 1.0)
     run.records = [record for record in run.records if record.kind != lost]
-    with pytest.raises(InputError, match=r"000001\.jsonl is damaged"):
-        load_runs([run.save()])
+    assert not load_runs([run.save()]).attempts and "build on a line which the log has lost" in caplog.text

@@ -7,7 +7,10 @@ import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 from kernelgrove.export import export_dataset
+from kernelgrove.export.runs import load_runs
+from kernelgrove.generate import status
 from kernelgrove.schemas import RunLog, Stopped, read_run
 
 STORED = Path(__file__).parent / "format_1"
@@ -27,3 +30,12 @@ def test_it_exports(tmp_path):
     assert [config.rows for config in summary.configs.values()] == [2, 1, 2, 1, 1, 1, 3]
     steps = pq.read_table(tmp_path / "steps").to_pylist()
     assert [(step["idea"], step["speedup"], step["gain"]) for step in steps[:1]] == [("Use vector loads.", 1.5, 3.0)]
+
+
+@pytest.mark.parametrize("lost", range(23))
+def test_it_opens_without_any_one_line(tmp_path, lost):
+    with RunLog(tmp_path) as log:
+        log.append(*(record for number, record in enumerate(read_run(STORED)) if number != lost))
+    attempts = load_runs([tmp_path]).attempts.values()
+    assert sum(status(tmp_path).statuses.values()) == len(attempts)
+    assert all(bool(attempt.parent) == bool(attempt.idea.parent_id) for attempt in attempts)

@@ -2,72 +2,53 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 
-from ....schemas import Reply, Request
+from ....schemas import Claim, Request
 from ...errors import BudgetSpent
+from .interfaces import RequestLog
 from .settings import RequestSettings
 
 SHORTEST_REPLY = 1024
 
 
-@dataclass(frozen=True)
-class Claim:
-    """The most that one request can spend."""
-
-    prompt_tokens: int
-    reply_tokens: int
-    cost: float
-
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.reply_tokens
-
-
 class Budget:
-    """A request claims its worst case before it is sent, so requests in flight cannot add up to too much."""
+    """Each sending of a request claims its worst case in the log first, so nothing in flight or lost can overrun it."""
 
-    def __init__(self, settings: RequestSettings, tokens: int, cost: float) -> None:
-        self._settings, self._tokens, self._cost = settings, tokens, cost
-        self._in_flight = 0
-        self._released = asyncio.Event()
+    def __init__(self, settings: RequestSettings, log: RequestLog) -> None:
+        self._settings, self._log = settings, log
 
-    def worst_case(self, request: Request, reply_tokens: int | None = None) -> Claim:
+    def worst_case(self, request: Request, reply_limit: int) -> Claim:
         # Tokenizers give code about three characters a token, so two bytes a token is on the safe side.
         prompt_tokens = sum(len(message.content.encode(errors="replace")) // 2 + 16 for message in request.messages)
-        reply_tokens = reply_tokens or self._settings.reply_tokens
-        cost = self._settings.of_model(request.model).cost(prompt_tokens, reply_tokens)
-        return Claim(prompt_tokens, reply_tokens, cost or 0.0)
+        reply_tokens = reply_limit + self._log.spending.most_unlimited
+        return Claim(
+            request_id=request.id,
+            time=time.time(),
+            reply_limit=reply_limit,
+            tokens=prompt_tokens + reply_tokens,
+            cost=self._settings.of_model(request.model).cost(prompt_tokens, reply_tokens),
+            batch=self._settings.batch,
+        )
 
-    async def claim(self, request: Request) -> Claim:
-        """Waits for room. The very last requests get a shorter reply, rather than leave the budget unused."""
-        claim = self.worst_case(request)
-        while self._exceeded_by(claim) and self._in_flight:
-            self._released.clear()
-            await self._released.wait()
-        while self._exceeded_by(claim) and claim.reply_tokens >= 2 * SHORTEST_REPLY:
-            claim = self.worst_case(request, claim.reply_tokens // 2)
-        self.check(claim)
-        self.hold(claim)
-        return claim
+    def exceeded_by(self, claim: Claim) -> str | None:
+        spent = self._log.spending
+        tokens, cost = spent.tokens + spent.unanswered_tokens, (spent.cost or 0.0) + spent.unanswered_cost
+        return exceeded_limit(self._settings, tokens + claim.tokens, cost + (claim.cost or 0.0))
 
-    def check(self, claim: Claim) -> None:
-        if limit := self._exceeded_by(claim):
+    def claim(self, request: Request, reply_limit: int, is_alone: bool) -> Claim:
+        """Adds the request and its claim to the log, which must be flushed before the request is sent.
+
+        With no other request out, it takes a shorter reply rather than leave the rest of the budget unused.
+        """
+        claim = self.worst_case(request, reply_limit)
+        while is_alone and self.exceeded_by(claim) and claim.reply_limit >= 2 * SHORTEST_REPLY:
+            claim = self.worst_case(request, claim.reply_limit // 2)
+        if limit := self.exceeded_by(claim):
             raise BudgetSpent(f"the next request might exceed {limit}; raise that to go on")
-
-    def hold(self, claim: Claim) -> None:
-        self._tokens += claim.tokens
-        self._cost += claim.cost
-        self._in_flight += 1
-
-    def release(self, claim: Claim, reply: Reply | None) -> None:
-        self._tokens += (reply.prompt_tokens + reply.completion_tokens if reply else 0) - claim.tokens
-        self._cost += ((reply and reply.cost) or 0.0) - claim.cost
-        self._in_flight -= 1
-        self._released.set()
-
-    def _exceeded_by(self, claim: Claim) -> str | None:
-        return exceeded_limit(self._settings, self._tokens + claim.tokens, self._cost + claim.cost)
+        if self._log.find(Request, request.id) is None:
+            self._log.add(request)
+        self._log.add(claim)
+        return claim
 
 
 def exceeded_limit(settings: RequestSettings, tokens: int, cost: float) -> str | None:

@@ -8,8 +8,6 @@ from ....schemas import Reply, Request
 from .settings import ModelSettings
 
 CHARS_PER_TOKEN = 3.5
-# A request that fails like this would fail every time, and says nothing against the next one.
-REJECTED = re.compile(r"context.(length|size|window)|too (long|large)|content.(policy|filter)|invalid_prompt", re.I)
 
 
 def prompt_chars(request: Request) -> int:
@@ -26,11 +24,11 @@ def read_completion(body: Any, request: Request, model: ModelSettings, seconds: 
         thought, closed, answer = text.rpartition("</think>")
         thought, text = (thought, answer.lstrip()) if closed else (answer, "")
         reasoning += thought.replace("<think>", "", 1).strip()
-    usage = part(body, "usage", dict)
-    prompt_tokens, completion_tokens = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    prompt_tokens, completion_tokens, apart = usage_of(body)
     if estimated := prompt_tokens <= 0 or (completion_tokens <= 0 and bool(text or reasoning)):
-        prompt_tokens = round(prompt_chars(request) / CHARS_PER_TOKEN)
-        completion_tokens = round(len(text + reasoning) / CHARS_PER_TOKEN)
+        prompt_tokens = prompt_tokens or round(prompt_chars(request) / CHARS_PER_TOKEN)
+        written = round(len(text + reasoning) / CHARS_PER_TOKEN)
+        completion_tokens, apart = max(written, completion_tokens - (prompt_tokens if apart else 0)), 0
     return Reply(
         request_id=request.id,
         time=time.time(),
@@ -39,22 +37,10 @@ def read_completion(body: Any, request: Request, model: ModelSettings, seconds: 
         finish_reason=part(choice[0], "finish_reason", str) or None,
         prompt_tokens=prompt_tokens,
         completion_tokens=completion_tokens,
+        unlimited_tokens=apart,
         tokens_estimated=estimated,
         cost=model.cost(prompt_tokens, completion_tokens),
         seconds=seconds,
-    )
-
-
-def rejection(request: Request, model: ModelSettings, message: str) -> Reply:
-    """An empty reply that stands for a request which the server will never take."""
-    return Reply(
-        request_id=request.id,
-        time=time.time(),
-        text="",
-        finish_reason=f"rejected: {message[:300]}",
-        prompt_tokens=0,
-        completion_tokens=0,
-        cost=model.cost(0, 0),
     )
 
 
@@ -67,6 +53,14 @@ def why_no_code(reply: Reply | None) -> str:
     if reply and not reply.text.strip():
         return "The reply was empty."
     return "The reply holds no Python code that defines ModelNew."
+
+
+def usage_of(body: Any) -> tuple[int, int, int]:
+    """The prompt's tokens, the reply's, and those of the reply's that only the total held. Zero where none is given."""
+    usage = part(body, "usage", dict)
+    prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    apart = max(0, _count(usage, "total_tokens") - prompt - completion)  # Gemini and xAI count reasoning so.
+    return prompt, completion + apart, apart
 
 
 def _count(usage: dict[str, Any], name: str) -> int:

@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, field_validator
 
 from ....schemas import Frozen
-from ...fields import OneOrMore
+from ...fields import Amount, OneOrMore
+
+# The names under which servers take a limit on a reply.
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict")
 
 
 class ModelSettings(Frozen):
@@ -19,6 +22,22 @@ class ModelSettings(Frozen):
     """The name of the variable that holds the key."""
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     extra_body: dict[str, JsonValue] = {}
+
+    @field_validator("extra_body")
+    @classmethod
+    def _stays_within_its_claim(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name, harmless in (("n", 1), ("best_of", 1), ("messages", None)):
+            if body.get(name, harmless) != harmless:
+                raise ValueError(f"leave {name} out: a request holds our messages, and pays for one reply")
+        for name in body.keys() & LIMIT_FIELDS:
+            if type(limit := body[name]) is not int or limit <= 0:
+                raise ValueError(f"{name} must be a whole number above zero")
+        return body
+
+    @property
+    def own_limit(self) -> int | None:
+        """A limit on the reply in `extra_body` is this model's `reply_tokens`."""
+        return max((int(str(self.extra_body[name])) for name in self.extra_body.keys() & LIMIT_FIELDS), default=None)
 
     def cost(self, prompt_tokens: int, completion_tokens: int) -> float | None:
         if self.input_price is None or self.output_price is None:
@@ -34,13 +53,13 @@ class RequestSettings(Frozen):
     base_url: str | None = None
     batch: bool = False
     models: dict[str, ModelSettings] = {}
-    max_tokens: int | None = Field(default=None, gt=0)
-    max_cost: float | None = Field(default=None, gt=0)
-    reply_tokens: int = Field(default=16384, gt=0)
+    max_tokens: Annotated[int | None, Amount] = Field(default=None, gt=0)
+    max_cost: Annotated[float | None, Amount] = Field(default=None, gt=0)
+    reply_tokens: Annotated[int, Amount] = Field(default=32768, gt=0)
     temperature: float | None = Field(default=None, ge=0)
     concurrency: int = Field(default=32, ge=1)
-    requests_per_minute: float | None = Field(default=None, gt=0)
-    tokens_per_minute: float | None = Field(default=None, gt=0)
+    requests_per_minute: Annotated[float | None, Amount] = Field(default=None, gt=0)
+    tokens_per_minute: Annotated[float | None, Amount] = Field(default=None, gt=0)
     request_timeout: float = Field(default=1800.0, gt=0)
 
     @field_validator("base_url")
@@ -56,3 +75,10 @@ class RequestSettings(Frozen):
 
     def of_model(self, name: str) -> ModelSettings:
         return self.models.get(name) or ModelSettings()
+
+    def reply_limit(self, model: str) -> int:
+        return self.of_model(model).own_limit or self.reply_tokens
+
+    def is_limit_chosen(self, model: str) -> bool:
+        """Whether the user set the limit on a reply, so that it must not be raised."""
+        return "reply_tokens" in self.model_fields_set or self.of_model(model).own_limit is not None

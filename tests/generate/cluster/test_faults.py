@@ -3,7 +3,6 @@
 import functools
 import signal
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,20 +12,10 @@ from kernelgrove.generate import Settings, run, status
 from kernelgrove.schemas import Judged, Qualification, Search
 from model_server import climber, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged, wait_until
-from standins import stand_in_tools, write_problems
+from standins import STAND_IN_COMMAND, stand_in_tools, write_problems
 
 SHAPE = {"model": "m", "searches": 2, "rounds": 3, "ideas": 2, "branches": 2, "beam": 1}
 PROBLEMS, CANDIDATES, REQUESTS = 4, 4 * 2 * 14, 4 * 2 * 17
-# The command as a user runs it, but for the judge.
-DRIVER = """
-import functools
-import standins
-from kernelgrove import generate
-from kernelgrove.cli.main import main
-
-generate.run = functools.partial(generate.run, tools=standins.stand_in_tools(judge_s=0.05))
-main()
-"""
 
 
 def slow_climber(body):
@@ -110,7 +99,7 @@ def test_a_killed_driver_a_torn_line_ctrl_c_and_a_full_disk_lose_nothing(cluster
     server.script, out = slow_climber, tmp_path / "run"
     options = [f"--{name}={value}" for name, value in SHAPE.items()]
     problems = write_problems(tmp_path / "problems", PROBLEMS)
-    command = [sys.executable, "-c", DRIVER, "run", problems, "--out", out, "--base-url", server.url, *options]
+    command = [*STAND_IN_COMMAND, "run", problems, "--out", out, "--base-url", server.url, *options]
 
     def interrupted(how):
         enough = verdicts(out) + 12

@@ -10,7 +10,18 @@ from kernelgrove.export import export_dataset
 from kernelgrove.generate import Settings, dry_run, import_kernels, run, status
 from kernelgrove.generate.driver.choose import choose_problems
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.schemas import Candidate, InputError, Judged, Paused, Rechecked, Request, RunLog, Search
+from kernelgrove.schemas import (
+    Candidate,
+    InputError,
+    Judged,
+    KernelgroveError,
+    Paused,
+    Rechecked,
+    Request,
+    RunLog,
+    Search,
+    Started,
+)
 from model_server import climber, error, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged
 from standins import problem_code, stand_in_tools, write_problems
@@ -183,3 +194,32 @@ def test_a_winner_that_falls_far_behind_when_measured_again_gives_way_to_the_nex
     summary = import_kernels(tmp_path / "rows.json", tmp_path / "run", tools=stand_in_tools())
     assert [each.verdict.speedup for each in logged(tmp_path / "run", Rechecked)] == [1.05, 1.7]
     assert summary.best[0].speedup == 1.7
+
+
+def test_a_judge_that_fails_to_qualify_a_problem_again_costs_no_kernel(tmp_path):
+    kernels = [kernel("speedup: 3", "unqualifies: once", "recheck: unverifiable"), kernel("speedup: 2")]
+    (rows := tmp_path / "rows.json").write_text(
+        json.dumps([{"problem": problem_code(1), "kernel": k} for k in kernels])
+    )
+    out, tools = tmp_path / "run", stand_in_tools(tmp_path / "diary")
+    summary = import_kernels(rows, out, tools=tools)
+    assert summary.statuses == {"verified": 2} and (summary.best[0].speedup, summary.best[0].rechecked) == (3, False)
+    assert {each.verdict.status for each in logged(out, Judged | Rechecked)} == {"verified", "harness_error"}
+    (tmp_path / "mended").touch()
+    best = import_kernels(rows, out, Settings(allow_unconfined=True), tools=tools).best[0]
+    assert (best.speedup, best.rechecked) == (3, True)
+    assert [each.verify.allow_unconfined for each in logged(out, Started)] == [False, True]
+
+
+def test_a_prompt_that_is_too_long_is_asked_again_by_the_next_command(tmp_path, server):
+    too_long, heard = error(400, "too long for the context", "context_length_exceeded"), Heard()
+    server.script = lambda body: (
+        too_long if "attempt 2" in prompt_of(body) or "+ 2" in prompt_of(body) else climber(body)
+    )
+    settings = settings_for(write_problems(tmp_path / "problems", 2), server, rounds=0, examples=0)
+    with pytest.raises(KernelgroveError, match=r"1 failed.* 2_shift: a prompt is too long"):
+        run(tmp_path / "run", settings, listener=heard, tools=stand_in_tools())
+    assert status(tmp_path / "run").statuses == {"verified": 1} and "Going on without a request" in heard.messages[0]
+    server.script = climber
+    assert run(tmp_path / "run", settings, tools=stand_in_tools()).statuses == {"verified": 4}
+    assert_whole(tmp_path / "run", server)

@@ -1,9 +1,12 @@
+import json
 import re
 
 import pytest
+from kernelgrove.cli.main import app
 from kernelgrove.generate import Settings, load_settings
 from kernelgrove.generate.driver.settings import continued, refuse_conflicts
 from kernelgrove.schemas import InputError, Started
+from typer.testing import CliRunner
 
 CONFIG = (
     'model = "big"\nrounds = 7\nids = "1-3,9"\nmax-bytes = "1MB"\n[models.big]\ninput-price = 1.5\noutput_price = 6\n'
@@ -86,3 +89,28 @@ def test_a_later_command_keeps_what_it_leaves_out():
     assert (later.ideas, later.max_cost, later.mode, later.rounds) == (5, 9, "eval", 3)
     with pytest.raises(InputError, match="--max-cost needs prices"):
         continued(Settings(model="m"), [started], print)
+
+
+@pytest.mark.parametrize(
+    "typed", ["5M", "5m", "5,000,000", "5_000_000", "5 000 000", "5e6", "5000k", "0.005B", 5000000]
+)
+def test_amounts_as_people_type_them(typed):
+    assert load_settings(max_tokens=typed).max_tokens == 5_000_000
+
+
+@pytest.mark.parametrize("typed", ["1,5M", "5.000.000", "50,00", "M", "", "5MB", "-5M", "1.5", "0"])
+def test_an_amount_that_is_unclear_is_refused(typed):
+    with pytest.raises(InputError, match="--max-tokens"):
+        load_settings(max_tokens=typed)
+
+
+def test_repeated_options_add_up(tmp_path):
+    chosen = ["--level", "1", "--level", "2", "--ids", "1", "--ids", "3-4", "--max-tokens", "5M"]
+    done = CliRunner().invoke(app, ["run", "--out", str(tmp_path), "--dry-run", "--json", *chosen])
+    assert json.loads(done.stdout)["problems"] == 6
+
+
+def test_batch_is_kept_until_it_is_turned_off():
+    started = started_with(Settings(model="m", batch=True).on("cpu"))
+    assert continued(Settings(model="m"), [started], print).batch
+    assert not continued(Settings(model="m", batch=False), [started], print).batch

@@ -12,11 +12,9 @@ from model_server import climber, completion, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged
 from standins import stand_in_tools, write_problems
 
+from .asking import requests_in
+
 pytestmark = pytest.mark.usefixtures("cluster")
-
-
-def requests_in(folder):
-    return [json.loads(line) for line in (folder / "batch/requests.jsonl").read_text().splitlines()]
 
 
 def reply_to(request, text=None):
@@ -30,12 +28,12 @@ def put(folder, lines):
 
 
 def test_several_rounds_while_the_folder_moves(tmp_path, monkeypatch):
-    shape = {"model": "m", "batch": True, "rounds": 2, "ideas": 2, "branches": 2, "beam": 1}
+    shape = {"model": "m", "rounds": 2, "ideas": 2, "branches": 2, "beam": 1}
     names, folder, heard = itertools.count(), tmp_path / "run", Heard()
     all_nodes = dispatcher.nodes
 
     def call(gpu, **more):
-        """In a new place each time. Returns why it paused."""
+        """In a new place each time. Returns why it paused. Only the first says --batch."""
         nonlocal folder
         if folder.exists():
             folder = folder.rename(tmp_path / f"moved{next(names)}")
@@ -46,7 +44,7 @@ def test_several_rounds_while_the_folder_moves(tmp_path, monkeypatch):
         except Paused as pause:
             return str(pause)
 
-    assert "2 requests are in" in call(gpu=True, sources=write_problems(tmp_path / "problems", 1))
+    assert "2 requests are in" in call(gpu=True, batch=True, sources=write_problems(tmp_path / "problems", 1))
     first, second = requests_in(folder)
     assert (first["method"], first["url"], first["body"]["model"]) == ("POST", "/v1/chat/completions", "m")
     assert status(folder).bottleneck == "model"
@@ -77,7 +75,9 @@ def test_several_rounds_while_the_folder_moves(tmp_path, monkeypatch):
 
 def test_requests_that_were_written_count_against_the_budget(tmp_path):
     problems = write_problems(tmp_path / "problems", 3)
-    settings = Settings(sources=problems, model=["a", "b/c"], searches=2, batch=True, max_tokens=110_000)
+    settings = Settings(
+        sources=problems, model=["a", "b/c"], searches=2, batch=True, max_tokens=110_000, reply_tokens=16384
+    )
     for _ in range(2):
         with pytest.raises(Paused, match="--max-tokens 110000"):
             run(tmp_path / "run", settings, tools=stand_in_tools())

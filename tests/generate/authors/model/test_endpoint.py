@@ -1,49 +1,16 @@
 """The real client against a loopback server that behaves as real ones do."""
 
-import asyncio
-import contextlib
 import itertools
 import socket
+import threading
 import time
 
 import pytest
-from kernelgrove.generate import Settings
-from kernelgrove.generate.authors.model import endpoint
-from kernelgrove.generate.driver.indexed_log import IndexedLog
-from kernelgrove.generate.errors import BudgetSpent
-from kernelgrove.schemas import InputError, Message, Paused, Reply, Request, content_id
-from model_server import Raw, completion, error
+from kernelgrove.schemas import InputError, Paused, Reply
+from model_server import Events, Raw, chunks_of, completion, error
 from run_checks import logged
 
-KEY = "sk-made-up-for-this-test"
-
-
-@pytest.fixture(autouse=True)
-def _quick_backoff(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_DELAY_S", 0.01)
-    monkeypatch.setattr(endpoint, "TRIES", 6)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-
-
-def ask(run, url, count=1, first=0, **settings):
-    """Each request's reply, or its error."""
-
-    async def main():
-        with contextlib.closing(IndexedLog(run)) as log:
-            model = endpoint.Endpoint(Settings(model="m", base_url=url, **settings), log)
-            messages = (Message(role="user", content="x" * 400),)
-            ids = map(content_id, range(first, first + count))
-            requests = [Request(id=id_, search_id="s", purpose="ideas", model="m", messages=messages) for id_ in ids]
-            outcomes = await asyncio.gather(*map(model.answer, requests), return_exceptions=True)
-            await model.close()
-            return outcomes
-
-    return asyncio.run(main())
-
-
-def in_turn(*answers):
-    remaining = iter(answers)
-    return lambda body: next(remaining, answers[-1])
+from .asking import KEY, ask, in_turn
 
 
 def slowly(answer):
@@ -124,10 +91,54 @@ def test_fields_that_a_server_refuses_are_renamed_or_dropped(tmp_path, server):
     assert server.bodies[-1]["top_k"] == 5
 
 
-def test_a_prompt_that_is_too_long_is_a_failure_of_that_request_alone(tmp_path, server):
-    server.script = in_turn(error(400, "the request exceeds the available context size"), "fine")
-    first, second = ask(tmp_path, server.url, 2, concurrency=1)
-    assert first.finish_reason.startswith("rejected") and (first.text, second.text) == ("", "fine")
+def test_a_limit_in_extra_body_is_renamed_and_lowered_like_ours(tmp_path, server):
+    def fussy(body):
+        if "max_tokens" in body:
+            return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        too_large = error(400, "max_tokens is too large: 9000. This model supports at most 6000 completion tokens")
+        return too_large if body["max_completion_tokens"] > 6000 else "fine"
+
+    server.script = fussy
+    replies = ask(tmp_path, server.url, 2, concurrency=1, models={"m": {"extra_body": {"max_tokens": 9000}}})
+    assert [reply.text for reply in replies] == ["fine"] * 2
+    assert [body.get("max_completion_tokens") for body in server.bodies] == [None, 9000, 6000, 6000]
+
+
+def test_a_long_reply_is_streamed_and_outlasts_the_timeout(tmp_path, server):
+    whole = completion("a\u2028é" * 20, reasoning_content="thought")
+    server.script = in_turn(Events(chunks_of(whole, size=2), gap_s=0.05))
+    (reply,) = ask(tmp_path, server.url, request_timeout=1.5)
+    assert (reply.text, reply.reasoning, reply.prompt_tokens) == ("a\u2028é" * 20, "thought", 100)
+    assert reply.seconds > 1.5 and server.bodies[0]["stream_options"] == {"include_usage": True}
+
+
+@pytest.mark.parametrize("field", ["stream", "stream_options"])
+def test_a_server_may_refuse_to_stream(tmp_path, server, field):
+    server.script = lambda body: error(400, f"'{field}' is not allowed") if field in body else "fine"
+    assert ask(tmp_path, server.url)[0].text == "fine" and "stream_options" not in server.bodies[-1]
+
+
+def test_a_slow_first_reply_is_not_taken_for_a_wrong_address(tmp_path, server):
+    released, said = threading.Event(), []
+    server.script = lambda body: released.wait(60) and "late"
+    (outcome,) = ask(tmp_path, server.url, said=said, request_timeout=0.1)
+    released.set()
+    assert type(outcome) is Paused and "request_timeout" in str(outcome) and "request_timeout" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "more", "words"),
+    [
+        (completion("1. Tile it.", finish_reason="length"), {}, "2 of 2 replies of m were cut off"),
+        (completion("fine") | {"usage": {"prompt_tokens": 4096, "completion_tokens": 1}}, {"chars": 20_000}, "4,096"),
+        (completion("I would tile it."), {"purpose": "ideas"}, "No idea could be read from a reply of m"),
+        (completion("1. Tile it."), {"purpose": "ideas"}, None),
+    ],
+)
+def test_replies_that_will_spoil_a_run_are_pointed_out_once(tmp_path, server, body, more, words):
+    server.script, said = in_turn(Raw(200, body)), []
+    ask(tmp_path, server.url, 4, said=said, **more)
+    assert [words in message for message in said] == [True] * bool(words)
 
 
 def test_a_key_that_the_server_echoes_is_not_logged(tmp_path, server):
@@ -143,16 +154,3 @@ def test_concurrency_and_rate_are_limited(tmp_path, server):
         started = time.time()
         ask(tmp_path, server.url, 5, first, **limit)
         assert server.times[-1] - started >= 0.4
-
-
-@pytest.mark.parametrize("limit", [{"max_tokens": 20_000}, {"max_cost": 0.02}])
-def test_the_budget_holds_with_requests_in_flight_and_across_commands(tmp_path, server, limit):
-    def longest(body):
-        time.sleep(0.05)
-        return Raw(200, completion("x") | {"usage": {"prompt_tokens": 100, "completion_tokens": body["max_tokens"]}})
-
-    server.script = longest
-    settings = {"reply_tokens": 4096, "models": {"m": {"input_price": 1, "output_price": 1}}, **limit}
-    outcomes = ask(tmp_path, server.url, 30, **settings) + ask(tmp_path, server.url, 5, 30, **settings)
-    assert 18_000 < sum(reply.prompt_tokens + reply.completion_tokens for reply in logged(tmp_path, Reply)) <= 20_000
-    assert sum(isinstance(each, BudgetSpent) for each in outcomes) == 35 - len(server.bodies) == 30

@@ -106,7 +106,14 @@ JSON = st.recursive(
 @given(JSON)
 def test_any_json_reads_as_a_reply_that_spends_tokens(body):
     reply = read_completion(body, REQUEST, PRICED)
-    assert reply.prompt_tokens > 0 and reply.completion_tokens >= 0
+    assert reply.prompt_tokens > 0 and reply.cost == PRICED.cost(reply.prompt_tokens, reply.completion_tokens)
+
+
+@pytest.mark.parametrize("count", [None, 0, -5, "many", [7]])
+def test_text_is_paid_for_whatever_the_usage_says(count):
+    body = completion("y" * 70) | {"usage": {"prompt_tokens": 90, "completion_tokens": count}}
+    reply = read_completion(body, REQUEST, PRICED)
+    assert (reply.prompt_tokens, reply.completion_tokens, reply.tokens_estimated) == (90, 20, True)
 
 
 def test_paths_go_and_code_stays():

@@ -1,0 +1,35 @@
+"""What the prompts say of the verifier's rules follows from the facts and the verdicts."""
+
+from kernelgrove.prompts import PromptSettings, Renderer, load_templates
+from kernelgrove.schemas import Author, Candidate, Idea, Problem
+from kernelgrove.schemas.tree import Node, SearchTree
+from standins import hardware, problem_code, qualification, verified
+
+PROBLEM = Problem.from_code(problem_code(1))
+PLACE = {"search_id": "s", "round": 0, "parent_id": None, "author": Author(kind="model", name="m")}
+
+
+def rendered(verdict=None, device="cuda", **facts):
+    idea = Idea(id="i", text="Translate.", category="translation", **PLACE)
+    parent = Node(idea, Candidate(id="c", problem_id="p", idea_id="i", code="pass", **PLACE), verdict or verified(2))
+    settings = PromptSettings(backend="cuda" if device == "cuda" else "cpp", mode="train", precision="fp32", timeout=30)
+    facts = qualification(PROBLEM).model_copy(update=facts)
+    renderer = Renderer(load_templates(), settings, PROBLEM, facts, hardware(device))
+    return "".join(message.content for message in renderer.render("ideas", SearchTree(), parent))
+
+
+def test_the_figure_on_the_own_draw_stands_beside_the_lowest_when_they_differ():
+    verdict = verified(0.6)
+    timing = verdict.timing.model_copy(update={"timed_on": "outliers", "by_data": {"own": verified(1.42).timing.eager}})
+    text = rendered(verdict.model_copy(update={"timing": timing}))
+    assert "a speedup of 0.6 " in text and "(outliers)" in text and "own draw its speedup is 1.42." in text
+    assert "own draw its speedup" not in rendered(verdict)
+
+
+def test_inputs_that_the_reference_updates_are_named():
+    assert "Updated in place: input 1, 2.0." in rendered(updated_inputs=("1", "2.0"))
+    assert "Updated in place:" not in rendered()
+
+
+def test_streams_are_mentioned_only_on_a_gpu():
+    assert "order of the current stream" in rendered() and "stream" not in rendered(device="cpu")
