@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from .base import Frozen, content_id
-from .verdict import Verdict, VerifySettings
+from .verdict import Backend, Verdict, VerifySettings
 
 Category = Literal[
     "memory_access",
@@ -17,6 +17,7 @@ Category = Literal[
     "algorithm",
     "translation",
 ]
+Purpose = Literal["translate", "ideas", "implement", "repair"]
 TRANSLATION_IDEA = "Translate the PyTorch model into a correct custom kernel."
 
 
@@ -50,7 +51,7 @@ class Search(Frozen):
     problem_id: str
     hardware: str
     seed: int = 0
-    backend: Literal["cpp", "cuda", "triton"]
+    backend: Backend
 
 
 class SearchEnded(Frozen):
@@ -77,7 +78,7 @@ class Request(Frozen):
     kind: Literal["request"] = "request"
     id: str
     search_id: str
-    purpose: Literal["translate", "ideas", "implement", "repair"]
+    purpose: Purpose
     model: str
     messages: tuple[Message, ...]
     bank_ids: tuple[str, ...] = ()

@@ -8,7 +8,10 @@ from .base import Frozen
 from .ranking import beats
 
 Device = Literal["cpu", "cuda"]
-Precision = Literal["fp32", "reduced", "loose", "float16", "bfloat16"]
+Backend = Literal["cpp", "cuda", "triton"]
+Mode = Literal["train", "eval"]
+AcceptedPrecision = Literal["fp32", "reduced", "loose"]
+Precision = Literal[AcceptedPrecision, "float16", "bfloat16"]
 Status = Literal[
     "verified",
     "incorrect",
@@ -26,9 +29,9 @@ NEVER_A_LABEL: frozenset[Status] = frozenset({"unverifiable", "harness_error"})
 
 class VerifySettings(Frozen):
     device: Device = "cpu"
-    precision: Literal["fp32", "reduced", "loose"] = "reduced"
+    precision: AcceptedPrecision = "reduced"
     """The least exact class that is accepted."""
-    mode: Literal["train", "eval"] = "train"
+    mode: Mode = "train"
     """KernelBench leaves its models in training mode."""
     timeout_s: float = Field(default=30.0, gt=0)
     """For one call of the candidate."""
@@ -65,7 +68,7 @@ class Environment(Frozen):
     python: str
     compiler: str
     kernelgrove: str
-    mode: Literal["train", "eval"]
+    mode: Mode
     containment: tuple[str, ...]
     """The protections that were in force around the candidate."""
 
