@@ -34,7 +34,7 @@ def verify(
     import json
 
     from ..generate.problems import load_problems
-    from ..generate.tables import read_text
+    from ..generate.problems.tables import read_text
     from ..schemas import InputError, VerifySettings
     from ..verify import Verifier, extract_code, gpu_count
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...schemas import InputError, Problem, read_run
 from ..problems import load_problems
-from ..tables import read_text
+from ..problems.tables import read_text
 from .settings import Settings
 
 

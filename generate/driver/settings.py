@@ -12,8 +12,8 @@ from ...schemas import Device, Frozen, InputError, Started, VerifySettings
 from ..authors.model.settings import ModelSettings, RequestSettings
 from ..fields import OneOrMore
 from ..problems import parse_bytes, parse_numbers
+from ..problems.tables import read_text
 from ..search.settings import SearchSettings
-from ..tables import read_text
 
 
 def _numbers(value: object) -> object:

@@ -22,8 +22,8 @@ from ..driver.progress import Listener, report_progress
 from ..driver.settings import Settings
 from ..driver.stopping import StopSignals
 from ..driver.summary import Summary
-from ..foreign import Foreign, read_kernels
 from ..search.loop import together
+from .readers import ImportedKernel, read_kernels
 
 AT_ONCE = 32  # Of one problem's kernels.
 
@@ -62,11 +62,11 @@ def import_kernels(
         return hold_run(Path(out), settings, "import", work, listener, tools or Tools(), signals)
 
 
-async def _judge(context: RunContext, problem: Problem, kernels: Sequence[Foreign]) -> None:
+async def _judge(context: RunContext, problem: Problem, kernels: Sequence[ImportedKernel]) -> None:
     log = context.log
     hardware, facts = await context.effects.qualify(await log.keep(problem))
 
-    async def judge(kernel: Foreign) -> list[Search]:
+    async def judge(kernel: ImportedKernel) -> list[Search]:
         code, author = kernel.code, Author(kind="import", name=kernel.credit)
         backend = "triton" if "@triton.jit" in (code or "") else context.settings.backend or "cpp"
         search_id = content_id(log.salt, problem.id, "import", backend)

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from ...schemas import InputError
-from ..tables import TABLE_SUFFIXES, Row, read_rows, read_text
+from .tables import TABLE_SUFFIXES, Row, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"
 CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....schemas import Claim, Failure, KernelgroveError, Reply, Request, content_id
 from ...errors import WAITS_FOR_REPLIES, PromptTooLong, Waiting
-from ...tables import read_rows
+from ...problems.tables import read_rows
 from .budget import Budget
 from .faults import fault_in, settle
 from .interfaces import RequestLog

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernelgrove.generate.problems import load_problems, parse_bytes, parse_numbers
-from kernelgrove.generate.tables import read_rows
+from kernelgrove.generate.problems.tables import read_rows
 from kernelgrove.schemas import InputError
 
 

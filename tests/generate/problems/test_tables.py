@@ -5,8 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernelgrove.generate import tables
-from kernelgrove.generate.problems import load_problems
+from kernelgrove.generate.problems import load_problems, tables
 from kernelgrove.schemas import InputError
 from standins import problem_code
 

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import charset_normalizer
 
-from ..schemas import InputError
+from ...schemas import InputError
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_WHOLE_BYTES = 256 * 2**20

@@ -1,18 +1,17 @@
 """Reads kernels that were made elsewhere: tables, KernelBench's runs/ folders, and our own datasets."""
 
-import ast
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..schemas import InputError, Problem
-from ..verify import extract_code
-from .problems import load_problems
-from .tables import TABLE_SUFFIXES, read_rows, read_text
+from ...schemas import InputError, Problem
+from ...schemas.python_source import NOT_PYTHON, parse_python
+from ...verify import extract_code
+from ..problems import load_problems
+from ..problems.tables import TABLE_SUFFIXES, read_rows, read_text
 
 MAX_FILE_BYTES = 2**31
 MAX_CODE_BYTES = 2**20
@@ -22,7 +21,7 @@ KERNELBENCH_FILE = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+_kernel\.py"
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ImportedKernel:
     problem: Problem
     text: str
     credit: str
@@ -31,18 +30,17 @@ class Foreign:
     def code(self) -> str | None:
         """A Python file is taken as it is; anything else as a model's reply."""
         try:
-            with warnings.catch_warnings(action="ignore"):
-                ast.parse(self.text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            parse_python(self.text)
+        except NOT_PYTHON:
             return extract_code(self.text)
         return self.text
 
 
 def read_kernels(
     source: Path, columns: tuple[str, str], problems: Sequence[str], say: Callable[[str], None]
-) -> dict[Problem, list[Foreign]]:
+) -> dict[Problem, list[ImportedKernel]]:
     """By problem. A bad row is reported by its place and skipped; a source with no good one raises `InputError`."""
-    found: dict[Problem, list[Foreign]] = defaultdict(list)
+    found: dict[Problem, list[ImportedKernel]] = defaultdict(list)
     known: dict[str, Problem] = {}
     complaints: list[str] = []
     for count, entry in enumerate(_entries(source, columns, problems, say), 1):
@@ -52,7 +50,7 @@ def read_kernels(
             complaints.append(entry)
         else:
             problem = known.setdefault(entry.problem.id, entry.problem)
-            found[problem].append(Foreign(problem, entry.text, entry.credit))
+            found[problem].append(ImportedKernel(problem, entry.text, entry.credit))
     if not found:
         raise InputError(f"{source} holds no kernel to import" + "".join(f". {first}" for first in complaints[:1]))
     for complaint in complaints[:MOST_COMPLAINTS]:
@@ -64,7 +62,7 @@ def read_kernels(
 
 def _entries(
     source: Path, columns: tuple[str, str], problems: Sequence[str], say: Callable[[str], None]
-) -> Iterator[Foreign | str]:
+) -> Iterator[ImportedKernel | str]:
     if not source.exists():
         raise InputError(f"{source} does not exist")
     if source.is_file() and source.suffix == ".py" and not KERNELBENCH_FILE.fullmatch(source.name):
@@ -85,7 +83,7 @@ def _entries(
             yield f"{row.place}: {entry}" if isinstance(entry, str) else entry
 
 
-def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) -> Foreign | str:
+def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) -> ImportedKernel | str:
     fields = {name.strip().lower(): value for name, value in written.items()} | written
     texts = []
     for column, option in zip(columns, ("--problem-column", "--kernel-column"), strict=True):
@@ -103,7 +101,7 @@ def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) ->
     problem = Problem.from_code(texts[0], level=int(level[1]) if level else None, origin=_label(fields, "origin"))
     author = fields["author"] if isinstance(fields.get("author"), dict) else {}
     problem = problem.model_copy(update={"name": name or f"problem_{problem.id[:8]}"})
-    return Foreign(problem, texts[1], _label(author, "name") or credit)
+    return ImportedKernel(problem, texts[1], _label(author, "name") or credit)
 
 
 def _label(fields: dict[str, Any], name: str) -> str | None:
@@ -113,7 +111,7 @@ def _label(fields: dict[str, Any], name: str) -> str | None:
 
 def _kernelbench_files(
     files: list[Path], sources: Sequence[str], say: Callable[[str], None]
-) -> Iterator[Foreign | str]:
+) -> Iterator[ImportedKernel | str]:
     """Their names give only a level and a number, so the problems come from the checkout that holds them."""
     checkouts = [str(folder) for folder in files[0].resolve().parents[:3] if (folder / "KernelBench/level1").is_dir()]
     if not sources and not checkouts:
@@ -130,6 +128,6 @@ def _kernelbench_files(
             yield f"{path}: it is larger than {MAX_CODE_BYTES >> 20} MiB"
         else:
             try:
-                yield Foreign(problems[level, number], read_text(path), path.resolve().parent.name)
+                yield ImportedKernel(problems[level, number], read_text(path), path.resolve().parent.name)
             except InputError as error:
                 yield str(error)

@@ -4,7 +4,7 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
-from kernelgrove.generate import foreign
+from kernelgrove.generate.importing import readers
 from kernelgrove.schemas import InputError
 from standins import problem_code, write_problems
 
@@ -14,7 +14,7 @@ ROW = {"problem": problem_code(1), "kernel": KERNEL}
 
 def read(source, columns=("problem", "kernel"), problems=()):
     said = []
-    found = foreign.read_kernels(source, columns, problems, said.append)
+    found = readers.read_kernels(source, columns, problems, said.append)
     return [(problem.name, each.code) for problem, kernels in found.items() for each in kernels], said
 
 
@@ -47,7 +47,7 @@ def test_a_kernelbench_runs_folder_finds_its_checkout(tmp_path):
 def test_the_limits(tmp_path, monkeypatch):
     (path := tmp_path / "kernels.jsonl").write_text(f"{json.dumps(ROW)}\n{json.dumps(ROW | {'kernel': '#' * 2**21})}\n")
     assert "line 2: its 'kernel' is larger than 1 MiB" in read(path)[1][0]
-    monkeypatch.setattr(foreign, "MAX_KERNELS", 1)
+    monkeypatch.setattr(readers, "MAX_KERNELS", 1)
     with pytest.raises(InputError, match="more than 1 kernels"):
         read(path)
     with path.open("ab") as sparse:
