@@ -19,10 +19,11 @@ def problems(
             "`starters` (the default) or `crfm`.",
         ),
     ] = None,
-    level: Annotated[str | None, typer.Option(help="Only these levels, such as 1,2.")] = None,
-    ids: Annotated[str | None, typer.Option(help="Only these numbers, such as 1-20,25.")] = None,
+    level: Annotated[list[str] | None, typer.Option(help="Only these levels, such as 1,2.")] = None,
+    ids: Annotated[list[str] | None, typer.Option(help="Only these numbers, such as 1-20,25.")] = None,
     max_bytes: Annotated[str | None, typer.Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Run each problem, and say if it can be verified.")] = False,
+    graphs: Annotated[bool, typer.Option("--graphs", help="Trace each problem, and show its graph's id.")] = False,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="For --check. Default: cuda if any.")] = None,
     mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode, for --check.")] = "train",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a problem.")] = False,
@@ -34,7 +35,7 @@ def problems(
       kernelgrove problems starters
       kernelgrove problems KernelBench --level 1 --ids 19-32 --max-bytes 64MB --check
     """
-    from ..generate.problems import load_problems, parse_bytes, parse_numbers
+    from ..generate.problems import load_problems, parse_bytes, parse_numbers, with_graphs
 
     found = load_problems(
         sources or [],
@@ -42,6 +43,7 @@ def problems(
         ids=None if ids is None else parse_numbers(ids),
         max_bytes=None if max_bytes is None else parse_bytes(max_bytes),
     )
+    found = with_graphs(found) if graphs else found
     width = max(len(problem.name) for problem in found)
     verifiable = 0
     with contextlib.ExitStack() as stack:
@@ -57,7 +59,7 @@ def problems(
         for problem in found:
             result = verifier.qualify(problem) if verifier else None
             verifiable += bool(result and result.verifiable)
-            typer.echo(_as_json(problem, result) if as_json else _as_line(problem, result, width))
+            typer.echo(_as_json(problem, result) if as_json else _as_line(problem, result, width, graphs))
     if not as_json:
         typer.echo(f"{len(found)} problem{'s' * (len(found) != 1)}" + (f", {verifiable} verifiable" if check else ""))
 
@@ -67,9 +69,11 @@ def _as_json(problem: "Problem", result: "Qualification | None") -> str:
     return json.dumps(fields | (result.model_dump(exclude={"kind", "problem_id"}) if result else {}))
 
 
-def _as_line(problem: "Problem", result: "Qualification | None", width: int) -> str:
+def _as_line(problem: "Problem", result: "Qualification | None", width: int, graphs: bool) -> str:
     level, number = ("-" if label is None else label for label in (problem.level, problem.number))
     cells = [problem.id, f"{level:>5}", f"{number:>6}", problem.name.ljust(width)]
+    if graphs:
+        cells.append(problem.graph or "cannot be traced")
     if result:
         cells.append("verifiable" if result.verifiable else f"unverifiable: {' '.join(str(result.reason).split())}")
     if problem.variant_note:

@@ -4,6 +4,9 @@ from typing import Literal, Self
 
 from .base import Frozen, content_id
 
+GRAPH_PREFIX = "g1-"
+"""Begins each graph id. A change to how they are computed takes a new one, so that old and new are never compared."""
+
 
 class Problem(Frozen):
     """A KernelBench-format file: `Model`, `get_inputs` and `get_init_inputs`."""
@@ -17,6 +20,12 @@ class Problem(Frozen):
     number: int | None = None
     origin: str | None = None
     """Whom to credit: "KernelBench", "kernelgrove" or a Hub dataset id. Never a local path."""
+    license: str | None = None
+    """As its source states it."""
+    graph: str | None = None
+    """An id of its traced operator graph, equal for problems that differ only in spelling, sizes and constants."""
+    folder: str | None = None
+    """Where its file lay on the user's disk. Its code may read what is there. It is never exported."""
     variant_of: str | None = None
     """The id of the full-size problem that this one was shrunk from."""
     variant_note: str | None = None

@@ -1,25 +1,13 @@
-"""The child process of `shrink`: halve a problem's size constants until it fits, measuring on meta tensors."""
+"""Halve a problem's size constants until it fits. This runs the problem, so it belongs in the sandbox."""
 
 import ast
-import json
-import multiprocessing
-import os
 import re
-import sys
-import types
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
-from typing import Any
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from .meta import measure
 
-SECONDS_EACH = 120
 NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|value|factor|seed|vocab", re.IGNORECASE)
-PRETRAINED: dict[str, torch.nn.Module] = {}
 
 
 @dataclass(frozen=True)
@@ -34,45 +22,6 @@ class Knob:
     @property
     def least(self) -> int:
         return 2 if re.search("batch|groups", self.name.lower()) else 4
-
-
-class Results(TorchDispatchMode):
-    """Notes the size of every tensor that is computed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sizes = [0]
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
-            return 0.0 if args[0].is_floating_point() else 0  # .item(): any value serves for measuring
-        result = func(*args, **(kwargs or {}))
-        if not func.is_view:
-            self.sizes.append(_bytes(result))
-        return result
-
-
-def measure(code: str) -> tuple[int, int]:
-    """The bytes of inputs, weights and the largest computed tensor; and of all of those, to tell progress by."""
-    problem = sys.modules["problem"] = types.ModuleType("problem")
-    with torch.device("meta"), Results():
-        exec(compile(code, "problem", "exec"), problem.__dict__)
-        settings, inputs = problem.get_init_inputs(), problem.get_inputs()
-    if "from_pretrained" in code:  # which refuses the meta device, so the weights are loaded, once
-        if repr(settings) not in PRETRAINED:
-            PRETRAINED[repr(settings)] = problem.Model(*settings).to("meta")
-        model = PRETRAINED[repr(settings)]
-    else:
-        with torch.device("meta"), Results():
-            model = problem.Model(*settings)
-    held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
-    with torch.device("meta"), torch.no_grad(), Results() as results:
-        model(*inputs)
-    return held + max(results.sizes), held + sum(results.sizes)
-
-
-def _bytes(tree: object) -> int:
-    return sum(leaf.numel() * leaf.element_size() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor))
 
 
 def find_knobs(code: str) -> list[Knob]:
@@ -153,35 +102,3 @@ def _moves(free: list[Knob], values: dict[Knob, int]) -> Iterator[tuple[Knob, ..
         yield equal + crowded
         yield equal
         yield from ((knob,) for knob in equal)
-
-
-def _answer(code: str, max_bytes: int, pipe: Connection) -> None:
-    os.dup2(2, 1)  # what the problem prints must not land among the results
-    try:
-        pipe.send(shrink(code, max_bytes))
-    except BaseException as error:
-        pipe.send({"error": f"{type(error).__name__}: {error}".partition("\n")[0]})
-
-
-def main() -> None:
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    with Results():  # pay for PyTorch's lazy imports once, not in every fork
-        torch.empty(2, device="meta").softmax(0) + 1
-    context = multiprocessing.get_context("fork")
-    for code in json.load(sys.stdin):
-        ours, theirs = context.Pipe(duplex=False)
-        fork = context.Process(target=_answer, args=(code, int(sys.argv[1]), theirs))
-        fork.start()
-        theirs.close()
-        try:
-            result = ours.recv() if ours.poll(SECONDS_EACH) else {"error": f"it took over {SECONDS_EACH} s"}
-        except EOFError:
-            result = {"error": "it ended the process"}
-        fork.kill()
-        fork.join()
-        print(json.dumps(result), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -3,21 +3,16 @@
 import ast
 import importlib.util
 import re
-import sys
 import warnings
 from collections.abc import Collection, Sequence
 
 from ...schemas import InputError, Problem
 from .shrink import shrink_all
-from .sources import Found, Warn, find, find_starters
+from .sources import Found, Warn, find, find_starters, to_stderr
 
 MAX_CODE_BYTES = 2**20
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 NEEDS_TRANSFORMERS = "transformers is not installed (install the `transformers` extra, or that package)"
-
-
-def _to_stderr(message: str) -> None:
-    print(f"kernelgrove: {message}", file=sys.stderr)
 
 
 def load_problems(
@@ -25,7 +20,7 @@ def load_problems(
     levels: Collection[int] | None = None,
     ids: Collection[int] | None = None,
     max_bytes: int | None = None,
-    warn: Warn = _to_stderr,
+    warn: Warn = to_stderr,
 ) -> list[Problem]:
     """The distinct problems of the sources; the starters if there is none.
 
@@ -45,7 +40,7 @@ def load_problems(
         if fault := _fault(each.code):
             skipped.setdefault(fault, []).append(each.place)
         else:
-            problem = Problem.from_code(each.code, each.name, level=each.level, number=each.number, origin=each.origin)
+            problem = Problem.from_code(**{key: value for key, value in vars(each).items() if key != "place"})
             problems.setdefault(problem.id, problem)
     notes = [f"{_first_of(places)}: {fault}" for fault, places in skipped.items()]
     if not problems and len(notes) == 1:

@@ -1,16 +1,20 @@
-"""The small languages of `--level`, `--ids` and `--max-bytes`."""
+"""The small languages of `--level`, `--ids`, `--count` and `--max-bytes`."""
 
 import re
+from collections.abc import Sequence
+from typing import Annotated
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from ...schemas import InputError
+from ..fields import Amount
 
 MAX_NUMBERS = 1_000_000
 
 
-def parse_numbers(text: str) -> list[int]:
-    """`"1-3,7"` gives `[1, 2, 3, 7]`: in order, each once."""
+def parse_numbers(text: str | Sequence[str]) -> list[int]:
+    """`"1-3,7"` gives `[1, 2, 3, 7]`: in order, each once. So does `["1-3", "7"]`, from a repeated option."""
+    text = text if isinstance(text, str) else ",".join(text)
     numbers: set[int] = set()
     for part in re.split(r"[,\s]+", re.sub(r"\s*[-\u2013]\s*", "-", text).strip(", \t\n")):
         match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)
@@ -35,6 +39,13 @@ def parse_bytes(text: str) -> int:
     if size <= 0:
         raise InputError(f"cannot read {text!r} as a size above zero: write it like 512MB or 2GiB")
     return size
+
+
+def parse_count(text: str) -> int:
+    try:
+        return TypeAdapter(Annotated[int, Amount]).validate_python(text)
+    except ValidationError:
+        raise InputError(f"cannot read {text!r} as a count: write it like 5000, 5,000 or 5k") from None
 
 
 def format_bytes(size: int) -> str:

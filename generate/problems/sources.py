@@ -2,18 +2,24 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from ...schemas import InputError
+from ...schemas import InputError, Problem
+from .identity import is_graph_id
 from .tables import TABLE_SUFFIXES, Row, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"
 CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code")
 NUMBER_COLUMNS = ("problem_id", "number", "task_id")
 Warn = Callable[[str], None]
+
+
+def to_stderr(message: str) -> None:
+    print(f"kernelgrove: {message}", file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Found:
     level: int | None
     number: int | None
     origin: str | None
+    license: str | None = None
+    folder: str | None = None
+    graph: str | None = None
 
 
 def find(source: str, warn: Warn) -> Iterator[Found]:
@@ -126,7 +135,10 @@ def _table(place: str, rows: Iterable[Row], level: int | None, origin: str | Non
         stated = _whole(fields.get("level"))
         credit = str(fields["origin"]) if "origin" in fields else origin
         name = name or ("problem" if number is None else f"problem_{number}")
-        yield Found(row.place, code, name, level if stated is None else stated, number, credit)
+        # A graph is believed only beside the id of this very code, which an edit would have changed.
+        has_graph = is_graph_id(fields.get("graph")) and fields.get("id") == Problem.from_code(code).id
+        labels = {"license": fields.get("license"), "graph": fields["graph"] if has_graph else None}
+        yield Found(row.place, code, name, level if stated is None else stated, number, credit, **labels)
     if not any_code:
         raise InputError(f"{place} holds no problems" + (f": {faults[0].removeprefix(place + ', ')}" if faults else ""))
     for fault in faults:

@@ -1,0 +1,81 @@
+"""Run a problem on meta tensors, which cost no memory at any size: for its graph, and for its size."""
+
+import sys
+import types
+from typing import Any
+
+import torch
+import torch.fx.experimental._config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .graph import Tracer, tensors_in
+
+_READS_A_VALUE = ("item", "_local_scalar_dense", "is_nonzero")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_pretrained: dict[str, torch.nn.Module] = {}
+
+
+class _Results(TorchDispatchMode):
+    """Notes the size of every tensor that is computed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes = [0]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._opname in _READS_A_VALUE and args[0].is_meta:  # Any value serves.
+            return False if func._opname == "is_nonzero" else 0.0 if args[0].is_floating_point() else 0
+        if func._opname in _RECURRENT and func._overloadname == "input" and args[0].is_meta:
+            return _one_step(func, *args)
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            self.sizes.append(_bytes(result))
+        return result
+
+
+def _one_step(func: Any, sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
+    """One step gives the shapes, and all of them would take a minute."""
+    output, *states = func(sequence.narrow(1 if rest[-1] else 0, 0, 1), *rest)
+    return output.new_empty(*sequence.shape[:2], output.shape[2]), *states
+
+
+def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
+    torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
+    problem = sys.modules["problem"] = types.ModuleType("problem")
+    with torch.device(device), _Results():
+        exec(compile(code, "problem", "exec"), problem.__dict__)
+        settings, inputs = problem.get_init_inputs(), list(problem.get_inputs())
+        if "from_pretrained" not in code:
+            return problem.Model(*settings).to(device), inputs
+    if (key := repr(settings)) not in _pretrained:  # It refuses the meta device, so the weights are loaded, once.
+        _pretrained[key] = problem.Model(*settings).to(device)
+    return _pretrained[key], inputs
+
+
+def graph_of(code: str) -> str:
+    try:
+        return _graph_on(code, "meta")
+    except Exception:  # It needs its tensors' values.
+        _pretrained.clear()
+        return _graph_on(code, "cpu")
+
+
+def _graph_on(code: str, device: str) -> str:
+    torch.backends.mha.set_fastpath_enabled(False)
+    model, inputs = _construct(code, device)
+    with torch.device(device), torch.inference_mode(), _Results(), Tracer(inputs) as tracer:
+        outputs = model.eval()(*inputs)
+    return tracer.id(outputs)
+
+
+def measure(code: str) -> tuple[int, int]:
+    """The bytes of inputs, weights and the largest computed tensor; and of all of those, to tell progress by."""
+    model, inputs = _construct(code, "meta")
+    held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
+    with torch.device("meta"), torch.no_grad(), _Results() as results:
+        model(*inputs)
+    return held + max(results.sizes), held + sum(results.sizes)
+
+
+def _bytes(tree: object) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(tree))
