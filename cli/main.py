@@ -13,6 +13,7 @@ from .problems import problems
 from .report import report
 from .run import run
 from .status import status
+from .synth import synth
 from .verify import verify
 
 app = typer.Typer(
@@ -45,6 +46,7 @@ app.command()(status)
 app.command("import")(import_)
 app.command()(verify)
 app.command()(problems)
+app.command()(synth)
 app.command()(export)
 app.command()(package)
 app.command()(report)
