@@ -27,7 +27,9 @@ AT_ONCE = 3  # Only its verdict is wanted, not its timing.
 def print_scores(runs: Runs) -> None:
     """fast_p is over all problems. So is the last mean, in which a missing or slower kernel counts as 1."""
     attempts = runs.attempts.values()
-    best = {problem: best_of(a for a in attempts if a.task.problem_id == key) for key, problem in runs.problems.items()}
+    best = {
+        problem: best_of(a for a in attempts if a.target.problem_id == key) for key, problem in runs.problems.items()
+    }
     print(f"On {', '.join(runs.hardware)}\n")
     print("| Level | Against | Problems | fast_0 | fast_1 | fast_1.2 | Mean of the kernels | Mean over all |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")

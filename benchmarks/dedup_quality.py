@@ -21,7 +21,7 @@ import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from kernelgrove.export.dedup import find_duplicates
+from kernelgrove.export.dataset.dedup import find_duplicates
 from kernelgrove.export.runs import load_runs
 from pygments.lexers import CudaLexer
 from pygments.token import Comment, Keyword, Name, Number

@@ -73,15 +73,15 @@ def main() -> int:
             best = best_of(
                 attempt
                 for attempt in runs.attempts.values()
-                if runs.problems[attempt.task.problem_id].name.removesuffix("_shrunk") == name
+                if runs.problems[attempt.target.problem_id].name.removesuffix("_shrunk") == name
                 and target.precision in (None, attempt.final.precision)
             )
-            verdict = best and verifier.recheck(runs.problems[best.task.problem_id], best.code or "")
+            verdict = best and verifier.recheck(runs.problems[best.target.problem_id], best.code or "")
             if not best or not verdict or not (timing := verdict.timing):
                 print(f"| {name} |{' |' * 7} {f'{verdict.status}: {verdict.detail}' if verdict else 'no kernel'} |")
                 missed = True
                 continue
-            copy = copy_ms(runs.qualifications[best.task].inputs[0], options.device)
+            copy = copy_ms(runs.qualifications[best.target].inputs[0], options.device)
             times = (timing.candidate_ms, timing.eager.baseline_ms, timing.compiled and timing.compiled.baseline_ms)
             cells = [f"{ms:.3f}" if ms else "" for ms in (*times, target.most_copies and copy)]
             unmet = misses(target, verdict, copy)

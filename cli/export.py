@@ -54,7 +54,7 @@ def export(
     from pydantic import ValidationError
 
     from ..export import ExportSettings, export_dataset, push_dataset
-    from ..export.hub import check_push
+    from ..export.dataset.hub import check_push
     from ..generate.problems import parse_numbers
     from ..schemas import InputError
 

@@ -8,8 +8,9 @@ import typer
 
 def check_outputs(run: Path) -> None:
     """Refuses a run folder in which the outputs have no place, before any work is paid for."""
-    from ..export import dataset, packages
+    from ..export.dataset import summary as dataset
     from ..export.folder import check_folder
+    from ..export.packages import summary as packages
 
     check_folder(run / "dataset", dataset.SUMMARY_FILE)
     check_folder(run / "kernels", packages.SUMMARY_FILE)
@@ -18,8 +19,8 @@ def check_outputs(run: Path) -> None:
 def write_outputs(run: Path) -> str:
     """Writes them all into the run folder, with the options that they were last written with. Says what it wrote."""
     from ..export import export_dataset, package_kernels, write_report
-    from ..export.dataset import earlier_settings
-    from ..export.packages import packaged_everything
+    from ..export.dataset.write import earlier_settings
+    from ..export.packages.collection import packaged_everything
     from ..export.report.file import is_theirs
     from ..schemas import InputError
 

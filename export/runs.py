@@ -1,4 +1,4 @@
-"""Run logs joined into trees of attempts. Code, verdicts and replies stay on disk until they are asked for."""
+"""Reads any number of run logs, and joins them into trees of attempts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,133 +9,24 @@ from typing import Literal, NamedTuple
 from ..schemas import (
     Author,
     Candidate,
-    Device,
     Hardware,
     Idea,
     InputError,
     Judged,
-    Library,
-    Precision,
     Problem,
     Qualification,
-    Ratio,
     Rechecked,
     Record,
     Reply,
     Search,
     SearchEnded,
     Started,
-    Status,
-    Verdict,
     VerifySettings,
     content_id,
 )
-from ..schemas.ranking import LEAST_REAL_GAIN, Standing, beats, standing
+from ..schemas.ranking import standing
 from ..schemas.runlog import Position, locate_records
-
-
-class Task(NamedTuple):
-    """All that a candidate was asked to meet."""
-
-    problem_id: str
-    hardware: str
-    mode: Literal["train", "eval"]
-    device: Device
-    backend: Literal["cpp", "cuda", "triton"]
-    accepted_precision: Literal["fp32", "reduced", "loose"]
-
-    @property
-    def contest(self) -> tuple[str, str, str]:
-        """Speedups are comparable where this is equal."""
-        return self.problem_id, self.hardware, self.mode
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """The figures of a verdict that selection needs, and the way to the rest."""
-
-    run: Path
-    position: Position
-    time: float
-    standing: Standing
-    status: Status
-    precision: Precision | None
-    eager: Ratio | None
-    own_draw_speedup: float | None
-    own_kernel_share: float | None
-    has_detail: bool
-
-    @property
-    def rechecked(self) -> bool:
-        return self.standing.rechecked
-
-    @property
-    def older_checks(self) -> bool:
-        return not self.standing.current_checks
-
-    @property
-    def verdict(self) -> Verdict:
-        return self._record().verdict
-
-    @property
-    def libraries(self) -> tuple[Library, ...]:
-        """Their files are relative to `self.run`."""
-        record = self._record()
-        return record.libraries if isinstance(record, Rechecked) else ()
-
-    def _record(self) -> Judged | Rechecked:
-        record = self.position.read()
-        assert isinstance(record, Judged | Rechecked)
-        return record
-
-
-@dataclass(slots=True, eq=False)
-class Attempt:
-    """A judged candidate."""
-
-    id: str
-    """The log's id, unless an older run used that for another candidate."""
-    search_id: str
-    task: Task
-    round: int
-    idea: Idea
-    author: Author
-    parent: "Attempt | None"
-    repairs: "Attempt | None"
-    code_id: str | None
-    """A hash of the code; null when the reply held none."""
-    position: Position
-    reply_position: Position | None
-    first: Outcome
-    final: Outcome
-    """That of a recheck of the same code, where there was one."""
-
-    @property
-    def code(self) -> str | None:
-        return _read_code(self.position, self.code_id)
-
-    @property
-    def reply(self) -> Reply | None:
-        record = self.reply_position.read() if self.reply_position else None
-        return record if isinstance(record, Reply) else None
-
-    @property
-    def verified(self) -> bool:
-        return self.final.status == "verified"
-
-    @property
-    def speedup(self) -> float:
-        """Zero unless verified, so that failures sort last."""
-        return self.final.standing.speedup
-
-    @property
-    def rank(self) -> tuple[Standing, bool, int]:
-        """The greatest is the best. Of copies that is the earliest, and not an import, which has no idea."""
-        return self.final.standing, self.author.kind != "import", -self.round
-
-    def beats(self, other: "Attempt", by: float = LEAST_REAL_GAIN) -> bool:
-        """Both are verified, and this one is faster beyond the noise."""
-        return beats(self.final.eager, other.final.eager, by)
+from .attempts import Attempt, Outcome, Target
 
 
 class Spend(NamedTuple):
@@ -152,8 +43,8 @@ class Runs:
 
     problems: dict[str, Problem] = field(default_factory=dict)
     hardware: dict[str, Hardware] = field(default_factory=dict)
-    qualifications: dict[Task, Qualification] = field(default_factory=dict)
-    searches: dict[str, Task] = field(default_factory=dict)
+    qualifications: dict[Target, Qualification] = field(default_factory=dict)
+    searches: dict[str, Target] = field(default_factory=dict)
     endings: dict[str, str] = field(default_factory=dict)
     """Why a problem's last search ended, by problem id."""
     ideas: dict[tuple[str, str], Idea] = field(default_factory=dict)
@@ -223,7 +114,7 @@ class _Reader:
             case Search():
                 taken = self.search_starts.setdefault(record.id, self.start) != self.start
                 self.search_ids[record.id] = search_id = content_id(record.id, self.start) if taken else record.id
-                self.runs.searches[search_id] = self._task(record.problem_id, record.hardware, record.backend)
+                self.runs.searches[search_id] = self._target(record.problem_id, record.hardware, record.backend)
             case SearchEnded():
                 self.runs.endings[self.runs.searches[self.search_ids[record.search_id]].problem_id] = record.reason
             case Reply():
@@ -244,13 +135,13 @@ class _Reader:
                     self.rechecked[record.candidate_id] = self._outcome(position, record)
 
     def finish(self) -> None:
-        tasks = (self.runs.searches[search_id] for search_id in self.search_ids.values())
-        searched = {(task.problem_id, task.hardware): task for task in tasks}
+        targets = (self.runs.searches[search_id] for search_id in self.search_ids.values())
+        searched = {(target.problem_id, target.hardware): target for target in targets}
         usual: Literal["cpp", "cuda"] = "cuda" if self.settings.device == "cuda" else "cpp"
         for qualification in self.qualifications:
             key = qualification.problem_id, qualification.hardware
             if qualification.problem_id in self.runs.problems:
-                self.runs.qualifications[searched.get(key) or self._task(*key, usual)] = qualification
+                self.runs.qualifications[searched.get(key) or self._target(*key, usual)] = qualification
         attempts: dict[str | None, Attempt] = {}
         for candidate, code_id, position in self.written.values():
             if (first := self.judged.get(candidate.id)) is None:
@@ -262,7 +153,7 @@ class _Reader:
             attempt = Attempt(
                 id=candidate.id,
                 search_id=search_id,
-                task=self.runs.searches[search_id],
+                target=self.runs.searches[search_id],
                 round=candidate.round,
                 idea=self.ideas[candidate.idea_id],
                 author=candidate.author,
@@ -285,9 +176,9 @@ class _Reader:
             known.final = attempt.final
         return known
 
-    def _task(self, problem_id: str, hardware: str, backend: Literal["cpp", "cuda", "triton"]) -> Task:
+    def _target(self, problem_id: str, hardware: str, backend: Literal["cpp", "cuda", "triton"]) -> Target:
         problem, settings = self.runs.problems[problem_id], self.settings
-        return Task(problem.id, hardware, settings.mode, settings.device, backend, settings.precision)
+        return Target(problem.id, hardware, settings.mode, settings.device, backend, settings.precision)
 
     def _outcome(self, position: Position, record: Judged | Rechecked) -> Outcome:
         verdict = record.verdict
@@ -309,9 +200,9 @@ def _share_rechecks(runs: Runs) -> None:
     """A recheck judges a text, so it also outranks the first verdict of each copy. A failed one outranks all."""
     rechecks = [attempt for attempt in runs.attempts.values() if attempt.final.rechecked]
     rechecks.sort(key=lambda attempt: (not attempt.final.older_checks, not attempt.verified, attempt.final.time))
-    decisive = {(attempt.task, attempt.code_id): attempt.final for attempt in rechecks}
+    decisive = {(attempt.target, attempt.code_id): attempt.final for attempt in rechecks}
     for attempt in runs.attempts.values():
-        recheck = decisive.get((attempt.task, attempt.code_id))
+        recheck = decisive.get((attempt.target, attempt.code_id))
         if attempt.verified and recheck and recheck.older_checks <= attempt.final.older_checks:
             attempt.final = recheck
 
@@ -320,7 +211,7 @@ def _replace_older_verdicts(runs: Runs) -> None:
     """Where a text was verified again under today's checks, as by an import, its steps take that verdict."""
 
     def text(attempt: Attempt) -> object:
-        return attempt.task.contest, attempt.task.accepted_precision, attempt.code_id
+        return attempt.target.contest, attempt.target.accepted_precision, attempt.code_id
 
     fresh = (
         one for one in runs.attempts.values() if not one.final.older_checks and one.final.status != "harness_error"
@@ -339,11 +230,3 @@ def _start_time(path: Path) -> float:
 @lru_cache(maxsize=256)
 def _shared(author: Author) -> Author:
     return author
-
-
-@lru_cache(maxsize=4096)
-def _read_code(position: Position, code_id: str | None) -> str | None:
-    """The hash is part of the cache's key because a run can be deleted and made anew in the same folder."""
-    record = position.read()
-    assert isinstance(record, Candidate)
-    return record.code

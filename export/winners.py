@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Literal
 
 from ..schemas.ranking import beats_baseline
-from .runs import Attempt, Runs
+from .attempts import Attempt
+from .runs import Runs
 
 Doubt = Literal["slower-than-pytorch", "within-the-noise", "measured-once"]
 
@@ -19,7 +20,7 @@ def class_winners(runs: Runs) -> list[Attempt]:
     classes: dict[object, list[Attempt]] = defaultdict(list)
     for attempt in runs.attempts.values():
         if attempt.verified:
-            classes[attempt.task.contest, attempt.final.precision].append(attempt)
+            classes[attempt.target.contest, attempt.final.precision].append(attempt)
     return [winner for winner in map(best_of, classes.values()) if winner]
 
 

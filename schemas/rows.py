@@ -10,7 +10,7 @@ DATASET_FORMAT_VERSION = 2
 """Format 1 lacks the columns that have a default here."""
 
 
-class Row(Frozen):
+class DatasetRow(Frozen):
     id: str
     """Unique within its config."""
     problem_id: str
@@ -43,7 +43,7 @@ class Siblings(Frozen):
     faster: int
 
 
-class StepRow(Row):
+class StepRow(DatasetRow):
     """A verified step from a parent kernel, through an idea, to a kernel."""
 
     problem: str
@@ -110,7 +110,7 @@ class TrajectoryStep(Frozen):
     author: Author
 
 
-class TrajectoryRow(Row):
+class TrajectoryRow(DatasetRow):
     """The path from a translation to a verified step that no kept step builds on."""
 
     problem: str
@@ -125,7 +125,7 @@ class TrajectoryRow(Row):
     """The same steps as a conversation."""
 
 
-class TrainingRow(Row):
+class TrainingRow(DatasetRow):
     prompt: tuple[Message, ...]
     """Stands alone: it shows no example from another problem and no later kernel."""
 
@@ -200,7 +200,7 @@ class RlRow(TrainingRow):
     """That of the best kernel that the searches found; null if they verified nothing."""
 
 
-class AttemptRow(Row):
+class AttemptRow(DatasetRow):
     """A judged candidate, whatever became of it. Duplicates stay in."""
 
     problem: str
@@ -235,7 +235,7 @@ class AttemptRow(Row):
     """Who wrote the kernel."""
 
 
-CONFIGS: dict[str, type[Row]] = {
+CONFIGS: dict[str, type[DatasetRow]] = {
     "steps": StepRow,
     "trajectories": TrajectoryRow,
     "sft": SftRow,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...schemas import Problem
-from ..runs import Attempt, Runs
+from ..attempts import Attempt
+from ..runs import Runs
 from ..scrub import Scrubber
 from ..winners import doubt, trail
 

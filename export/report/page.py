@@ -12,21 +12,22 @@ from typing import Any
 from tqdm import tqdm
 
 from ...schemas import package_version
-from ..files import TEMPLATES, render
-from ..fingerprints import fingerprints_ahead
-from ..runs import Attempt, Task, load_runs
+from ..attempts import Attempt, Target
+from ..dataset.fingerprints import fingerprints_ahead
+from ..dataset.selection import Selection
+from ..dataset.settings import ExportSettings
+from ..dataset.summary import ExportSummary
+from ..runs import load_runs
 from ..scrub import Scrubber
-from ..selection import Selection
-from ..settings import ExportSettings
-from ..summary import ExportSummary
+from ..templating import render
 from ..winners import best_of
 from .file import check_page, write_page
 from .overview import Board, funnel, spending
-from .trees import Tree
+from .problem import ProblemView
 
 CODE_CHARACTERS = 250_000_000
 """Of diffs, shared evenly among the problems. Winning paths are shown whatever they take."""
-_SCRIPTS = ("report-charts.js", "report-overview.js", "report-problem.js")
+_SCRIPTS = ("charts.js", "overview.js", "problem.js")
 
 
 def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | None = None) -> list[str]:
@@ -38,25 +39,29 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
     out = Path(out)
     check_page(out)
     loaded, scrubber = load_runs([Path(run) for run in runs]), Scrubber()
-    tasks: dict[tuple[str, str, str], Task] = {
-        task.contest: task for task in (*loaded.searches.values(), *loaded.qualifications)
+    targets: dict[tuple[str, str, str], Target] = {
+        target.contest: target for target in (*loaded.searches.values(), *loaded.qualifications)
     }
     contests: dict[tuple[str, str, str], list[Attempt]] = defaultdict(list)
     for attempt in loaded.attempts.values():
-        contests[attempt.task.contest].append(attempt)
+        contests[attempt.target.contest].append(attempt)
 
     boards: dict[tuple[str, str], Board] = defaultdict(Board)
     trees: list[str] = []
     rows = dataset.configs["steps"].rows if dataset else 0
     left_out, device_seconds = 0, 0.0
-    ahead = fingerprints_ahead([() if dataset else contests[contest] for contest in sorted(tasks)])
-    progress = tqdm(sorted(tasks.items()), desc="report", unit="problem", delay=2, disable=None)
-    for (contest, task), fingerprints in zip(progress, ahead, strict=True):
-        attempts, problem, facts = contests[contest], loaded.problems[task.problem_id], loaded.qualifications.get(task)
+    ahead = fingerprints_ahead([() if dataset else contests[contest] for contest in sorted(targets)])
+    progress = tqdm(sorted(targets.items()), desc="report", unit="problem", delay=2, disable=None)
+    for (contest, target), fingerprints in zip(progress, ahead, strict=True):
+        attempts, problem, facts = (
+            contests[contest],
+            loaded.problems[target.problem_id],
+            loaded.qualifications.get(target),
+        )
         best = best_of(attempts)
-        tree = Tree(attempts, best, scrubber, CODE_CHARACTERS // len(tasks))
+        tree = ProblemView(attempts, best, scrubber, CODE_CHARACTERS // len(targets))
         note = f"unverifiable: {scrubber.message(facts.reason or '')}" if facts and not facts.verifiable else None
-        boards[task.hardware, task.mode].add(problem, attempts, best, note, scrubber, tree=len(trees))
+        boards[target.hardware, target.mode].add(problem, attempts, best, note, scrubber, tree=len(trees))
         trees.append(_packed({"code": scrubber.code(problem.code), "nodes": tree.nodes, "ideas": tree.ideas}))
         left_out, device_seconds = left_out + tree.left_out, device_seconds + tree.device_seconds
         if dataset is None:
@@ -67,7 +72,7 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         "runs": sorted({Path(run).resolve().name for run in runs}),
         "authors": sorted({(attempt.author.kind, attempt.author.name) for attempt in loaded.attempts.values()}),
         "version": package_version(),
-        "device": "GPU" if any(task.device == "cuda" for task in tasks.values()) else "CPU",
+        "device": "GPU" if any(target.device == "cuda" for target in targets.values()) else "CPU",
         "funnel": funnel(loaded, rows),
         "spending": spending(loaded, device_seconds, rows),
         "tokens_estimated": loaded.tokens_estimated,
@@ -75,9 +80,11 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         "left_out": left_out,
         "boards": [{"hardware": name, "mode": mode, **board.figures()} for (name, mode), board in boards.items()],
     }
-    script = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    script = "".join((Path(__file__).parent / "templates" / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return write_page(out, render("report.html", overview=_packed(overview), trees=trees, script=script, digest=digest))
+    return write_page(
+        out, render(__package__, "report.html", overview=_packed(overview), trees=trees, script=script, digest=digest)
+    )
 
 
 def _packed(value: Any) -> str:

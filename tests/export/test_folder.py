@@ -1,177 +1,205 @@
-"""The exported folder: it loads, validates, repeats byte for byte, and replaces an earlier one safely."""
+"""We replace only what we wrote and the user has not changed."""
 
-import errno
-import fcntl
 import json
 import os
-import re
-import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
-import jsonschema
+import psutil
 import pytest
-from huggingface_hub import DatasetCard
-from kernelgrove.export import dedup, fingerprints, shards
+from kernelgrove.cli.main import app
+from kernelgrove.cli.outputs import write_outputs
+from kernelgrove.export import ExportSettings, export_dataset, package_kernels, write_report
 from kernelgrove.export.folder import MANIFEST
 from kernelgrove.schemas import InputError, KernelgroveError
-from kernelgrove.schemas.json_schemas import FOLDER
-from kernelgrove.schemas.rows import CONFIGS
-from synthetic_runs import RULES, grown_run, kernel, problem
+from synthetic_runs import RunBuilder, grown_run, kernel, problem
+from typer.testing import CliRunner
 
 
-@pytest.fixture(scope="module")
-def grown(tmp_path_factory):
-    return grown_run(tmp_path_factory.mktemp("run"), problems=6)
-
-
-@pytest.fixture(scope="module")
-def exported(export, grown):
-    return export(grown, test_share=0.5)
+def win(run, speedup):
+    candidate = run.add(run.search(problem(level=1, number=1, origin="KernelBench")), kernel(speedup), speedup)
+    run.recheck(candidate, speedup)
+    run.save()
+    return candidate
 
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("config", CONFIGS)
-def test_each_config_loads_streams_and_validates(exported, load, config):
-    loaded, streamed = load(exported.folder, config), load(exported.folder, config, streaming=True)
-    assert {split: len(rows) for split, rows in loaded.items()} == exported.summary.configs[config].splits
-    rows = [row for split in loaded.values() for row in split]
-    assert rows == [row for split in streamed.values() for row in split] != []
-    assert len({row["id"] for row in rows}) == len(rows)
-    validator = jsonschema.Draft202012Validator(json.loads((FOLDER / f"dataset-{config}.json").read_text()))
-    for row in rows:
-        validator.validate(row)
-        CONFIGS[config].model_validate(row)
+def append(path, text="\n# mine\n"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        file.write(text)
+    return path.read_text()
 
 
-def test_steps_is_the_default(exported, load):
-    assert set(load(exported.folder)["train"].column_names) == set(CONFIGS["steps"].model_fields)
+@pytest.fixture
+def out(run):
+    """A run folder with its outputs."""
+    win(run, 2)
+    write_outputs(run.path)
+    return run.path
 
 
-def test_every_candidate_is_kept_or_counted(exported):
-    funnel = exported.summary.funnel
-    assert (funnel["judged"], funnel["tokens"]) == (6 * 2 * 16, 6 * 2 * 16 * 1000)
-    stages = {"attempts": "candidates", "steps": "judged", "sft": "verified", "dpo": "verified"}
-    for config, stage in {**stages, "trajectories": "verified"}.items():
-        assert len(exported[config]) + sum(exported.dropped(config).values()) == funnel[stage]
+def test_an_edited_card_keeps_its_text_and_loads_the_new_rows(run, out, load, capsys):
+    card = out / "dataset/README.md"
+    card.write_text(mine := card.read_text().replace("license: mit", "license: other  # asked") + "My notes.\n")
+    write_outputs(out)
+    assert card.read_text() == mine and "Kept your own README.md" in capsys.readouterr().err
+    win(run, 3)
+    write_outputs(out)
+    assert "license: other  # asked\n" in card.read_text()
+    assert card.read_text().partition("\n---\n")[2] == mine.partition("\n---\n")[2]
+    assert load(out / "dataset", "steps")["train"]["speedup"] == [3, 2]
+    assert "2 verified steps" in (out / "dataset/newer/README.md").read_text()
+    card.unlink()
+    write_outputs(out)
+    assert "2 verified steps" in card.read_text() and not (out / "dataset/newer").exists()
 
 
-def test_same_bytes_from_another_process_place_and_order(export, grown, tmp_path):
-    other = grown_run(tmp_path / "other", problems=2, seed=1)
-    first = export(grown, other, test_share=0.1)
-    moved = shutil.copytree(grown, tmp_path / "zzz")
-    command = [sys.executable, "-m", "kernelgrove", "export", other, moved, "--out", tmp_path / "again"]
-    subprocess.run(command, check=True, capture_output=True, env={**os.environ, "PYTHONHASHSEED": "7"})
-    assert contents(tmp_path / "again") == contents(first.folder)
+def test_a_resume_keeps_the_options_of_an_export(run, out, capsys):
+    export_dataset([out], out / "dataset", ExportSettings(license="apache-2.0", min_speedup=1.5, test_share=0))
+    win(run, 1.2)
+    write_outputs(out)
+    assert "license: apache-2.0" in (out / "dataset/README.md").read_text()
+    assert json.loads((out / "dataset/kernelgrove.json").read_text())["configs"]["steps"]["rows"] == 1
+    assert export_dataset([out], out / "dataset", ExportSettings(exclude=[problem("-x")])).license == "apache-2.0"
+    before = contents(out / "dataset")
+    write_outputs(out)
+    assert contents(out / "dataset") == before and "exported with --exclude" in capsys.readouterr().err
 
 
-def test_a_new_export_serves_no_stale_rows(export, load, run):
-    root = run.add(run.search(), kernel(1), 1.0)
-    run.add(root, kernel(2), 2.0)
-    first = export(run)
-    assert load(first.folder, "steps")["train"]["speedup"] == [2.0, 1.0]
-    (first.folder / "notes.txt").write_text("mine")
-    run.recheck(root, 1.5)
-    second = export(run, out=first.folder)
-    assert load(first.folder, "steps")["train"]["speedup"] == [2.0, 1.5]
-    assert set(contents(first.folder)) == {
-        *second.summary.shards,
-        "README.md",
-        "kernelgrove.json",
-        "notes.txt",
-        MANIFEST,
-    }
+def test_a_tuned_package_stays_whole_and_is_not_called_verified(run, out):
+    [package] = (out / "kernels/packages").iterdir()
+    append(package / "build/torch-cuda/kernel.py")
+    mine = contents(package)
+    win(run, 3)
+    for _ in range(2):
+        summary = package_kernels([out], out / "kernels")
+        assert contents(package) == mine and package.name in summary.notes[0]
+    assert "changed by you" in summary.kernels[0].caveat
+    assert (out / "kernels/newer/packages" / package.name / "build/torch-cuda/kernel.py").read_text() == kernel(3)
 
 
-def test_a_large_split_takes_several_shards(export, load, grown, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 1)
-    monkeypatch.setattr(shards, "_ROWS_PER_GROUP", 64)
-    exported = export(grown)
-    assert len(exported.summary.configs["attempts"].files["train"]) == 3
-    assert len(set(load(exported.folder, "attempts")["train"]["id"])) == 192
+@pytest.mark.parametrize("as_release_0_1_wrote_it", [False, True])
+def test_files_that_the_user_added_stay(run, out, as_release_0_1_wrote_it):
+    [package], [bench] = (out / "kernels/packages").iterdir(), (out / "kernels/kernelbench").iterdir()
+    added = [out / "kernels/packages/mine/kernel.py", package / ".git/HEAD", bench / "eval_results.json"]
+    added += [out / "kernels/build/mine.o", out / "dataset/steps/mine.parquet"]
+    texts = [append(path) for path in added]
+    if as_release_0_1_wrote_it:
+        (out / "kernels" / MANIFEST).unlink(), (out / "dataset" / MANIFEST).unlink()
+    win(run, 3)
+    write_outputs(out)
+    assert [path.read_text() for path in added] == texts
+    assert (package / "build/torch-cuda/kernel.py").read_text() == kernel(3)
+    assert len(list(out.glob("dataset/steps/train-*"))) == 1
 
 
-def test_a_run_without_a_verified_step(export, load, run):
-    assert export(run).summary.shards == []
-    search = run.search()
-    run.add(search, None, "no_code")
-    run.add(search, kernel(1), None)
-    exported = export(run)
-    assert exported.dropped("steps") == {"no_code": 1}
-    assert exported.dropped("attempts") == {"not_judged": 1}
-    assert [(row["status"], row["kernel"]) for row in load(exported.folder, "attempts")["train"]] == [("no_code", None)]
+def test_outputs_without_a_record_are_refreshed_and_no_edit_is_lost(run, out, load, capsys):
+    (out / "kernels" / MANIFEST).unlink(), (out / "dataset" / MANIFEST).unlink()
+    (out / "report.html").write_text(page := (out / "report.html").read_text().rpartition("<!--")[0] + "mine")
+    [source] = out.rglob("kernel.py")
+    card, tuned = append(out / "dataset/README.md"), append(source)
+    win(run, 3)
+    write_outputs(out)
+    assert "copies are in" in capsys.readouterr().err
+    write_outputs(out)
+    assert "copies are in" not in capsys.readouterr().err
+    assert (source.read_text(), (out / "dataset/previous/README.md").read_text()) == (tuned, card)
+    assert [path.read_text() for path in out.glob("report.previous-*.html")] == [page]
+    assert load(out / "dataset", "steps")["train"]["speedup"] == [3, 2]
 
 
-def test_a_failed_export_leaves_the_earlier_one(export, grown, monkeypatch):
-    folder = export(grown).folder
-    before = contents(folder)
-
-    def full_disk(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(shards.pq.ParquetWriter, "write_table", full_disk)
-    with pytest.raises(KernelgroveError, match="No space left"):
-        export(grown, out=folder, min_speedup=1)
-    assert contents(folder) == before
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_page_of_the_users_is_kept(out, edited):
+    if not edited:
+        (out / "report.html").unlink()
+    mine = append(out / "report.html")
+    assert "report.newer.html" in write_outputs(out)
+    with pytest.raises(InputError, match="not a report as kernelgrove wrote it"):
+        write_report([out], out / "report.html")
+    assert (out / "report.html").read_text() == mine
 
 
-def test_a_folder_of_the_users_is_not_overwritten(export, grown, tmp_path):
-    (tmp_path / "README.md").write_text("mine")
-    for out in (tmp_path, tmp_path / "README.md"):
-        with pytest.raises(InputError, match="neither an empty folder nor an earlier export"):
-            export(grown, out=out)
-    assert contents(tmp_path) == {"README.md": b"mine"}
+def test_nothing_does_not_replace_something(out, tmp_path):
+    before, empty = contents(out), RunBuilder(tmp_path / "empty").save()
+    with pytest.raises(InputError, match="no verified step"):
+        export_dataset([out], out / "dataset", ExportSettings(min_speedup=100))
+    with pytest.raises(InputError, match="no kernel is left"):
+        package_kernels([empty], out / "kernels")
+    assert contents(out) == before
 
 
-def test_two_exports_do_not_share_a_folder(export, grown, tmp_path):
-    held = os.open(tmp_path, os.O_RDONLY)
-    fcntl.flock(held, fcntl.LOCK_EX)
-    with pytest.raises(InputError, match="another kernelgrove is exporting"):
-        export(grown, out=tmp_path)
-    os.close(held)
+def test_a_refuted_kernel_is_withdrawn_even_if_it_was_the_last(run):
+    candidate = win(run, 2)
+    write_outputs(run.path)
+    run.recheck(candidate, "incorrect")
+    write_outputs(run.save())
+    assert not (run.path / "kernels/packages").exists() and not (run.path / "dataset/steps").exists()
 
 
-def test_the_card_tells_what_the_data_holds(export, run):
-    run.add(run.search(problem(origin="KernelBench")), kernel(1), 2.0)
-    run.add(run.search(problem("x + 1")), kernel(1), 0.5, author=RULES)
-    card = DatasetCard.load(export(run, license="apache-2.0").folder / "README.md")
-    assert card.data.license == "apache-2.0"
-    for expected in (
-        "**Warning.** Rows here are derived from KernelBench",
-        "| Made-up GPU | 2 | 1 | 1.00x | 1.25x | 2.00x |",
-        "| made-up-model | model-written | 1 |",
-        "| rules | rule-written | 1 |",
-        "| `sft` | 1 | rule_written 1 |",
-        "| 1,000 | 1 | 2 | 2 | 2 | 2 | 2 |",
-        "| `own_kernel_share` | The part of the device time",
-    ):
-        assert expected in card.text
+@pytest.mark.parametrize("name", ["kernels", "dataset"])
+def test_a_foreign_folder_is_refused_before_the_search(tmp_path, name):
+    append(tmp_path / name / "mine.py")
+    with pytest.raises(InputError, match=f"{name} is neither an empty folder"):
+        CliRunner().invoke(app, ["run", "--out", str(tmp_path)], catch_exceptions=False)
+    assert not (tmp_path / "log").exists()
 
 
-def test_the_cards_snippet_loads_its_rows(exported, load, monkeypatch):
-    """TRL is no dependency, so only the line that loads is run here."""
-    monkeypatch.chdir(exported.folder)
-    line = re.search(r"^rows = (.*)", (exported.folder / "README.md").read_text(), re.MULTILINE)[1]
-    assert len(eval(line, {"os": os, "load_dataset": load})) == exported.summary.configs["sft"].splits["train"]
+def test_a_manifest_cannot_reach_outside_its_folder(out):
+    mine = append(out / "mine.txt")
+    manifest = out / "dataset" / MANIFEST
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"../mine.txt": [""], str(out / "mine.txt"): []}))
+    write_outputs(out)
+    assert (out / "mine.txt").read_text() == mine
 
 
-def test_the_card_warns_only_of_what_is_there(exported):
-    assert "**Warning.**" not in (exported.folder / "README.md").read_text()
+def test_files_of_a_publication_that_died_half_way_are_still_ours(run, out, monkeypatch):
+    win(run, 3)
+    replace, allowed = Path.replace, iter(range(6))
+    with monkeypatch.context() as patch, pytest.raises(KernelgroveError):
+        patch.setattr(Path, "replace", lambda *paths: replace(*paths) if next(allowed, -1) >= 0 else os.rmdir(out))
+        package_kernels([out], out / "kernels")
+    win(run, 4)
+    assert package_kernels([out], out / "kernels").notes == ()
+    assert [path.read_text() for path in out.rglob("kernel.py")] == [kernel(4)]
+
+
+def test_the_command_and_python_hold_out_the_same_problems(tmp_path):
+    run = grown_run(tmp_path / "run", problems=30, searches=1, rounds=0)
+    CliRunner().invoke(app, ["export", str(run), "--out", str(tmp_path / "command")], catch_exceptions=False)
+    assert "test" in export_dataset([run], tmp_path / "python").configs["attempts"].splits
+    assert contents(tmp_path / "command") == contents(tmp_path / "python")
+
+
+HANGS_WHILE_EXPORTING = """
+import sys
+from kernelgrove.export import export_dataset
+from kernelgrove.export.dataset import fingerprints, shards
+fingerprints.WORTH_WORKERS = 0
+shards.ShardWriter.add = lambda *_: (print(flush=True), sys.stdin.read())
+export_dataset([sys.argv[1]], sys.argv[2])
+"""
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core starts no workers")
-def test_workers_give_the_same_bytes(export, grown, exported, monkeypatch):
-    monkeypatch.setattr(fingerprints, "WORTH_WORKERS", 0)
-    monkeypatch.setattr(dedup, "fingerprint", None)  # So only the workers can have made them.
-    assert contents(export(grown, test_share=0.5).folder) == contents(exported.folder)
-    assert exported.summary.configs["steps"].dropped["near_duplicate"]
-
-
-def test_the_card_takes_a_second_measurement_over_a_lucky_first_and_counts_no_gain_under_two_percent(run, export):
-    root = run.add(run.search(), kernel(1), 1.5)
-    run.recheck(run.add(root, kernel(2), 2), 1.015, noise=0.001)
-    (speedups,) = export(run).summary.speedups.values()
-    assert (speedups.best, speedups.faster) == (1.015, 0)
+def test_a_killed_export_leaves_no_process(tmp_path):
+    command = [sys.executable, "-P", "-c", HANGS_WHILE_EXPORTING, grown_run(tmp_path / "run"), tmp_path / "out"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as export:
+        export.stdout.readline()
+        children = psutil.Process(export.pid).children(recursive=True)
+        export.send_signal(signal.SIGKILL)
+    try:
+        assert len(children) >= 2
+        for _ in range(600):
+            _, children = psutil.wait_procs(children, 0.1)
+            if not (children := [child for child in children if child.status() != psutil.STATUS_ZOMBIE]):
+                break
+        assert not children
+    finally:
+        for child in children:
+            child.kill()

@@ -7,8 +7,8 @@ built from the problem, the hardware and the parent alone.
 import re
 from collections.abc import Sequence
 
-from ..schemas import Hardware, Message
-from .runs import Task
+from ...schemas import Hardware, Message
+from ..attempts import Target
 
 _LANGUAGES = {
     "cuda": "CUDA C++ kernels, built with `torch.utils.cpp_extension.load_inline`",
@@ -40,27 +40,27 @@ _FORM = "State your idea, then give the whole file in one code block."
 _REPAIR = "The verifier's verdict is `{status}`.\n\n{detail}\n\nMend it, and give the whole file in one code block."
 
 
-def task_text(task: Task, problem: str, hardware: Hardware | None, updated_inputs: Sequence[str]) -> str:
-    device = task.hardware
+def task_text(target: Target, problem: str, hardware: Hardware | None, updated_inputs: Sequence[str]) -> str:
+    device = target.hardware
     if hardware:
         gpu = f"compute capability {hardware.arch}, {hardware.processors} multiprocessors"
         device += f" ({gpu if hardware.device == 'cuda' else hardware.arch})"
     return _FIRST.format(
         hardware=device,
-        language=_LANGUAGES[task.backend],
+        language=_LANGUAGES[target.backend],
         problem=_fenced(problem),
-        mode="training" if task.mode == "train" else "eval",
+        mode="training" if target.mode == "train" else "eval",
         inputs=_UPDATES.format(", ".join(updated_inputs)) if updated_inputs else "leave its inputs unchanged",
-        precision=_PRECISIONS[task.accepted_precision],
+        precision=_PRECISIONS[target.accepted_precision],
     )
 
 
-def ask_translation(task: str) -> Message:
-    return Message(role="user", content=f"{task}\n{_FORM}")
+def ask_translation(target: str) -> Message:
+    return Message(role="user", content=f"{target}\n{_FORM}")
 
 
-def ask_improvement(task: str, kernel: str, speedup: float) -> Message:
-    return Message(role="user", content=task + _PARENT.format(kernel=_fenced(kernel)) + ask_more(speedup).content)
+def ask_improvement(target: str, kernel: str, speedup: float) -> Message:
+    return Message(role="user", content=target + _PARENT.format(kernel=_fenced(kernel)) + ask_more(speedup).content)
 
 
 def ask_more(speedup: float) -> Message:

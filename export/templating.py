@@ -1,21 +1,19 @@
 """Fills the templates of the card, the packages' READMEs and the report."""
 
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
-TEMPLATES = Path(__file__).parent / "templates"
 
-
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(**values)
+def render(package: str, template: str, /, **values: object) -> str:
+    """The template is in the `templates` folder of `package`."""
+    return _environment(package).get_template(template).render(**values)
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.PackageLoader(package),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

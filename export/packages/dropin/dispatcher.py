@@ -27,7 +27,7 @@ class KernelWarning(UserWarning):
     """The reference ran instead of the kernel, or the kernel leaves buffers stale."""
 
 
-class Guard:
+class Dispatcher:
     def __init__(self, model: torch.nn.Module, problem: Any, args: tuple, kwargs: dict[str, Any]) -> None:
         with own_randomness():
             verified = _arguments(problem.Model, problem.get_init_inputs(), {})

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..schemas import Frozen, Ratio, package_version
-from ..schemas.ranking import beats_baseline
-from ..schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, Row
-from .runs import Attempt, Runs
+from ...schemas import Frozen, Ratio, package_version
+from ...schemas.ranking import beats_baseline
+from ...schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, DatasetRow
+from ..attempts import Attempt
+from ..runs import Runs
 from .settings import ExportSettings
 from .shards import ShardWriter
 
@@ -72,7 +73,7 @@ def read_summary(folder: Path) -> ExportSummary | None:
         return None
 
 
-class Tally:
+class SummaryBuilder:
     """Watches the rows go by."""
 
     def __init__(self) -> None:
@@ -80,9 +81,9 @@ class Tally:
         self._best: dict[str, list[Ratio]] = defaultdict(list)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, str] = {}
-        self._older = Counter[type[Row]]()
+        self._older = Counter[type[DatasetRow]]()
 
-    def see(self, row: Row) -> None:
+    def see(self, row: DatasetRow) -> None:
         self._origins[row.problem_id] = row.origin or "unstated"
         self._older[type(row)] += row.older_checks
         if isinstance(row, AttemptRow):
@@ -90,7 +91,7 @@ class Tally:
 
     def see_best(self, step: Attempt | None) -> None:
         if step and step.final.eager:
-            self._best[step.task.hardware].append(step.final.eager)
+            self._best[step.target.hardware].append(step.final.eager)
 
     def summary(
         self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from ..schemas.rows import CONFIGS, Row
-from .folder import digest
+from ...schemas.rows import CONFIGS, DatasetRow
+from ..folder import digest
 
 SHARD_BYTES = 256 << 20
 _ROWS_PER_GROUP = 256  # what a streaming reader, and this writer, hold at once
@@ -58,7 +58,7 @@ class ShardWriter:
         self._waiting: list[dict[str, Any]] = []
         self._writer: pq.ParquetWriter | None = None
 
-    def add(self, row: Row) -> None:
+    def add(self, row: DatasetRow) -> None:
         self.rows += 1
         self._waiting.append(row.model_dump())
         if len(self._waiting) == _ROWS_PER_GROUP:

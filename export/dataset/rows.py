@@ -6,23 +6,24 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from ..schemas import NEVER_A_LABEL, Author, Environment, Message, Problem, content_id
-from ..schemas.rows import (
+from ...schemas import NEVER_A_LABEL, Author, Environment, Message, Problem, content_id
+from ...schemas.rows import (
     AttemptRow,
+    DatasetRow,
     DpoRow,
     RepairRow,
     RlRow,
-    Row,
     SftRow,
     Siblings,
     StepRow,
     TrajectoryRow,
     TrajectoryStep,
 )
+from ..attempts import Attempt, Target
+from ..runs import Runs
+from ..scrub import Scrubber
 from . import prompts
 from .lineage import Step
-from .runs import Attempt, Runs, Task
-from .scrub import Scrubber
 from .selection import Selection
 
 
@@ -34,7 +35,7 @@ class RowMaker:
         self._prose = cache(scrubber.prose)
         self._code = lru_cache(maxsize=4096)(lambda attempt: scrubber.code(attempt.code or ""))
 
-    def rows(self, selection: Selection, judged: Sequence[Attempt]) -> Iterator[Row]:
+    def rows(self, selection: Selection, judged: Sequence[Attempt]) -> Iterator[DatasetRow]:
         yield from self._steps(selection.steps, judged)
         yield from map(self._trajectory, selection.trajectories)
         yield from map(self._sft, selection.sft)
@@ -42,12 +43,12 @@ class RowMaker:
         yield from map(self._repair, selection.repairs)
         yield from self._attempts(selection.attempts)
 
-    def rl(self, task: Task, best: Attempt | None) -> RlRow:
+    def rl(self, target: Target, best: Attempt | None) -> RlRow:
         return RlRow(
-            **self._common(content_id(*task), task, best),
-            prompt=(self._prompt(task, None),),
+            **self._common(content_id(*target), target, best),
+            prompt=(self._prompt(target, None),),
             problem=self._problem_code,
-            accepted_precision=task.accepted_precision,
+            accepted_precision=target.accepted_precision,
             best_speedup=best.speedup if best else None,
         )
 
@@ -62,7 +63,7 @@ class RowMaker:
             assert verdict.timing and verdict.precision
             brood = broods[origin.search_id, origin.parent]
             yield StepRow(
-                **self._common(attempt.id, attempt.task, attempt),
+                **self._common(attempt.id, attempt.target, attempt),
                 problem=self._problem_code,
                 parent_id=next((up.attempt.id for up in step.upwards() if up is not step and up in kept), None),
                 parent_kernel=self._code(origin.parent) if origin.parent else None,
@@ -97,9 +98,9 @@ class RowMaker:
 
     def _trajectory(self, path: Sequence[Step]) -> TrajectoryRow:
         end = path[-1].attempt
-        questions = [self._prompt(end.task, None), *(prompts.ask_more(step.attempt.speedup) for step in path[:-1])]
+        questions = [self._prompt(end.target, None), *(prompts.ask_more(step.attempt.speedup) for step in path[:-1])]
         return TrajectoryRow(
-            **self._common(end.id, end.task, *(step.attempt for step in path)),
+            **self._common(end.id, end.target, *(step.attempt for step in path)),
             problem=self._problem_code,
             steps=tuple(
                 TrajectoryStep(
@@ -127,8 +128,8 @@ class RowMaker:
         # The reasoning behind a repair, or behind a step that replaced its ancestor, answers another prompt.
         reasoning = self._reasoning(attempt) if origin is attempt and not attempt.repairs else None
         return SftRow(
-            **self._common(attempt.id, attempt.task, attempt),
-            prompt=(self._prompt(attempt.task, origin.parent),),
+            **self._common(attempt.id, attempt.target, attempt),
+            prompt=(self._prompt(attempt.target, origin.parent),),
             completion=(self._answer(origin, attempt, reasoning),),
             category=origin.idea.category,
             speedup=attempt.speedup,
@@ -140,8 +141,8 @@ class RowMaker:
     def _dpo(self, step: Step, rejected: Attempt) -> DpoRow:
         chosen = step.attempt
         return DpoRow(
-            **self._common(content_id(chosen.id, rejected.id), chosen.task, chosen, rejected),
-            prompt=(self._prompt(chosen.task, step.origin.parent),),
+            **self._common(content_id(chosen.id, rejected.id), chosen.target, chosen, rejected),
+            prompt=(self._prompt(chosen.target, step.origin.parent),),
             chosen=(self._answer(step.origin, chosen),),
             rejected=(self._answer(rejected, rejected),),
             chosen_id=chosen.id,
@@ -158,9 +159,9 @@ class RowMaker:
         assert failed
         feedback = self._detail(failed)
         return RepairRow(
-            **self._common(fix.id, fix.task, fix),
+            **self._common(fix.id, fix.target, fix),
             prompt=(
-                self._prompt(fix.task, failed.parent),
+                self._prompt(fix.target, failed.parent),
                 self._answer(failed, failed),
                 prompts.ask_repair(failed.final.status, feedback),
             ),
@@ -180,7 +181,7 @@ class RowMaker:
             while parent and parent not in kept:
                 parent = parent.parent
             yield AttemptRow(
-                **self._common(attempt.id, attempt.task, attempt),
+                **self._common(attempt.id, attempt.target, attempt),
                 problem=self._problem_code,
                 search_id=attempt.search_id,
                 round=attempt.round,
@@ -198,7 +199,7 @@ class RowMaker:
                 author=self._author(attempt.author),
             )
 
-    def _common(self, row_id: str, task: Task, *judged: Attempt | None) -> dict[str, Any]:
+    def _common(self, row_id: str, target: Target, *judged: Attempt | None) -> dict[str, Any]:
         problem = self._problem
         return {
             "id": row_id,
@@ -207,17 +208,17 @@ class RowMaker:
             "level": problem.level,
             "origin": problem.origin and self._prose(problem.origin),
             "family": self._family,
-            "hardware": task.hardware,
-            "device": task.device,
-            "backend": task.backend,
-            "mode": task.mode,
+            "hardware": target.hardware,
+            "device": target.device,
+            "backend": target.backend,
+            "mode": target.mode,
             "older_checks": any(attempt.final.older_checks for attempt in judged if attempt),
         }
 
-    def _prompt(self, task: Task, parent: Attempt | None) -> Message:
-        facts = self._runs.qualifications.get(task)
+    def _prompt(self, target: Target, parent: Attempt | None) -> Message:
+        facts = self._runs.qualifications.get(target)
         updated = facts.updated_inputs if facts else ()
-        text = prompts.task_text(task, self._problem_code, self._runs.hardware.get(task.hardware), updated)
+        text = prompts.task_text(target, self._problem_code, self._runs.hardware.get(target.hardware), updated)
         if parent is None:
             return prompts.ask_translation(text)
         return prompts.ask_improvement(text, self._code(parent), parent.speedup)

@@ -14,9 +14,9 @@ import numpy as np
 from datasketch import MinHash
 from numpy.typing import NDArray
 
-from ..schemas import KernelgroveError
-from ..schemas.canonical import canonical
-from .runs import Attempt
+from ...schemas import KernelgroveError
+from ...schemas.canonical import canonical
+from ..attempts import Attempt
 
 PERMUTATIONS = 128
 WORTH_WORKERS = 1000

@@ -33,7 +33,7 @@ def test_comments_layout_and_names_do_not_count(seed, names):
 
 
 def test_a_bound_function_can_be_renamed_on_both_sides():
-    code = (Path(__file__).parents[1] / "verdicts/cuda/relu_classic.py").read_text()
+    code = (Path(__file__).parents[2] / "verdicts/cuda/relu_classic.py").read_text()
     (function,) = re.findall(r'functions=\["(\w+)"\]', code)
     assert canonical(rename(code, [function])).id == canonical(code).id
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from ..schemas.ranking import LEAST_REAL_GAIN
-from ..schemas.rows import CONFIGS, Row
+from ...schemas.ranking import LEAST_REAL_GAIN
+from ...schemas.rows import CONFIGS, DatasetRow
+from ..templating import render
 from .dedup import NEAR
-from .files import render
 from .summary import ExportSummary
 
 CARD_FILE = "README.md"
@@ -25,12 +25,13 @@ def render_card(summary: ExportSummary) -> str:
         "configs": _configs(summary),
     }
     return render(
+        __package__,
         "card.md",
         header=yaml.safe_dump(header, sort_keys=False),
         summary=summary,
         present={name: config for name, config in summary.configs.items() if config.rows},
         row_types=CONFIGS,
-        shared_columns=Row.model_fields,
+        shared_columns=DatasetRow.model_fields,
         author_kinds=_AUTHORS,
         license=summary.license,
         near=NEAR,

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..schemas import Author, Frozen, Precision, Problem
+from ...schemas import Author, Frozen, Precision, Problem
 
 
 class ExportSettings(Frozen):

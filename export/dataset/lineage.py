@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..attempts import Attempt
 from .dedup import Duplicate
-from .runs import Attempt
 
 
 @dataclass(slots=True, eq=False)

@@ -6,20 +6,21 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..schemas import InputError, KernelgroveError
-from ..schemas.families import family, split_of
-from ..schemas.rows import CONFIGS, Row
+from ...schemas import InputError, KernelgroveError
+from ...schemas.families import family, split_of
+from ...schemas.rows import CONFIGS, DatasetRow
+from ..attempts import Attempt, Target
+from ..folder import Digests, output_folder
+from ..runs import Runs, load_runs
+from ..scrub import Scrubber
+from ..winners import best_of, older_checks_note
 from .card import CARD_FILE, render_card, update_header
-from .configs import RowMaker
 from .fingerprints import fingerprints_ahead
-from .folder import Digests, output_folder
-from .runs import Attempt, Runs, Task, load_runs
-from .scrub import Scrubber
+from .rows import RowMaker
 from .selection import Selection
 from .settings import ExportSettings
 from .shards import ShardWriter, is_shard, read_ids
-from .summary import SUMMARY_FILE, ExportSummary, Tally, read_summary
-from .winners import best_of, older_checks_note
+from .summary import SUMMARY_FILE, ExportSummary, SummaryBuilder, read_summary
 
 _CONFIG_OF = {row_type: config for config, row_type in CONFIGS.items()}
 
@@ -75,35 +76,35 @@ def _infer_files(out: Path) -> Digests:
 
 
 def _write(runs: Runs, settings: ExportSettings, folder: Path) -> ExportSummary:
-    tally = Tally()
+    counts = SummaryBuilder()
     writers: dict[tuple[str, str], ShardWriter] = {}
-    for split, row in _rows(runs, settings, tally):
+    for split, row in _rows(runs, settings, counts):
         key = _CONFIG_OF[type(row)], split
         if key not in writers:
             writers[key] = ShardWriter(folder, *key)
         writers[key].add(row)
-        tally.see(row)
+        counts.see(row)
     for writer in writers.values():
         writer.close()
-    summary = tally.summary(runs, settings, writers)
+    summary = counts.summary(runs, settings, writers)
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=2, exclude={"notes"}) + "\n", encoding="utf-8")
     (folder / CARD_FILE).write_text(render_card(summary), encoding="utf-8")
     return summary
 
 
-def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[str, Row]]:
+def _rows(runs: Runs, settings: ExportSettings, counts: SummaryBuilder) -> Iterator[tuple[str, DatasetRow]]:
     """One problem on one kind of hardware at a time, so that memory holds the text of no more than that."""
     contests: dict[tuple[str, str, str], list[Attempt]] = defaultdict(list)
-    tasks: dict[tuple[str, str, str], list[Task]] = defaultdict(list)
+    targets: dict[tuple[str, str, str], list[Target]] = defaultdict(list)
     for attempt in runs.attempts.values():
-        contests[attempt.task.contest].append(attempt)
-    for task in sorted(runs.qualifications):
-        tasks[task.contest].append(task)
+        contests[attempt.target.contest].append(attempt)
+    for target in sorted(runs.qualifications):
+        targets[target.contest].append(target)
     scrubber = Scrubber()
     excluded = {family(problem.code) for problem in settings.exclude}
-    tally.dropped["attempts"]["not_judged"] = runs.unjudged
+    counts.dropped["attempts"]["not_judged"] = runs.unjudged
 
-    order = sorted({*contests, *tasks})
+    order = sorted({*contests, *targets})
     families = {contest: family(runs.problems[contest[0]].code) for contest in order}
 
     def bar(contest: tuple[str, str, str]) -> str | None:
@@ -125,15 +126,15 @@ def _rows(runs: Runs, settings: ExportSettings, tally: Tally) -> Iterator[tuple[
         split = split_of(family_id, settings.test_share)
         selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
         for config, reasons in selection.dropped.items():
-            tally.dropped[config] += reasons
-        tally.see_best(best_of(step.attempt for step in selection.steps))
+            counts.dropped[config] += reasons
+        counts.see_best(best_of(step.attempt for step in selection.steps))
         maker = RowMaker(runs, problem, family_id, scrubber, settings.reasoning)
         yield from ((split, row) for row in maker.rows(selection, attempts))
-        for task in tasks[contest]:
-            if reason := barred or (None if runs.qualifications[task].verifiable else "unverifiable"):
-                tally.dropped["rl"][reason] += 1
+        for target in targets[contest]:
+            if reason := barred or (None if runs.qualifications[target].verifiable else "unverifiable"):
+                counts.dropped["rl"][reason] += 1
             else:
-                yield split, maker.rl(task, best_of(attempts))
+                yield split, maker.rl(target, best_of(attempts))
 
 
 def _check_authors(runs: Runs, settings: ExportSettings) -> None:

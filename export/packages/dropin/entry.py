@@ -3,7 +3,7 @@
 from typing import Any
 
 from . import reference  # type: ignore[attr-defined]
-from .guard import VERIFIED, Guard, KernelWarning
+from .dispatcher import VERIFIED, Dispatcher, KernelWarning
 
 __all__ = ["VERIFIED", "KernelWarning", "Model", "ModelNew", "get_init_inputs", "get_inputs"]
 
@@ -13,18 +13,18 @@ Model, get_init_inputs, get_inputs = reference.Model, reference.get_init_inputs,
 class ModelNew(reference.Model):
     """Takes the constructor's arguments and the `state_dict` of `Model`, and runs it where the kernel cannot serve."""
 
-    _kernel_guard: Guard | None = None
+    _kernel_dispatcher: Dispatcher | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._kernel_guard = Guard(self, reference, args, kwargs)
+        self._kernel_dispatcher = Dispatcher(self, reference, args, kwargs)
 
     @property
     def fallback_reason(self) -> str | None:
         """Why the last call ran the reference; None if it ran the kernel."""
-        return self._kernel_guard.reason if self._kernel_guard else None
+        return self._kernel_dispatcher.reason if self._kernel_dispatcher else None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._kernel_guard is None:  # The constructor is trying its layers out.
+        if self._kernel_dispatcher is None:  # The constructor is trying its layers out.
             return super().forward(*args, **kwargs)
-        return self._kernel_guard.call(self, reference, args, kwargs)
+        return self._kernel_dispatcher.call(self, reference, args, kwargs)

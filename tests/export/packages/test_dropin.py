@@ -22,7 +22,7 @@ from kernelgrove.generate.authors import rules
 from kernelgrove.schemas import TRANSLATION_IDEA, Problem
 from torch.utils import cpp_extension
 
-STARTER = Path(__file__).parents[2] / "generate/problems/starters/level2/1_linear_swish_clamp.py"
+STARTER = Path(__file__).parents[3] / "generate/problems/starters/level2/1_linear_swish_clamp.py"
 # Its weights have other names and another order, and it keeps what it derives from them in a global.
 CACHING = (
     problem(

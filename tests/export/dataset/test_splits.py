@@ -7,7 +7,7 @@ from kernelgrove.schemas.families import family, split_of
 from kernelgrove.schemas.rows import CONFIGS
 from synthetic_runs import grown_run, kernel, problem
 
-PROBLEMS = Path(__file__).parents[1] / "verdicts" / "problems"
+PROBLEMS = Path(__file__).parents[2] / "verdicts" / "problems"
 LAYER_NORM = (PROBLEMS / "layer_norm.py").read_text()
 
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..attempts import Attempt
 from .fingerprints import PERMUTATIONS, Fingerprint, Fingerprints, fingerprint
-from .runs import Attempt
 
 NEAR = 0.85
 """The Jaccard similarity of token 5-grams from which two kernels of equal speed are near-duplicates."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..schemas import InputError, KernelgroveError
+from ...schemas import InputError, KernelgroveError
 from .card import CARD_FILE
 from .shards import is_shard
 from .summary import SUMMARY_FILE, read_summary

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...schemas import Verdict
-from ..runs import Attempt, Outcome
+from ..attempts import Attempt, Outcome
 from ..scrub import Scrubber
 from ..winners import trail
 
@@ -16,7 +16,7 @@ LONGEST_DIFF = 3000
 MOST_KERNELS = 6
 
 
-class Tree:
+class ProblemView:
     def __init__(self, attempts: Sequence[Attempt], best: Attempt | None, scrubber: Scrubber, characters: int) -> None:
         """Diffs stop after `characters`: the winning path has them first, then faster kernels, then failures."""
         self._scrubber = scrubber

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from ..schemas import NEVER_A_LABEL
+from ...schemas import NEVER_A_LABEL
+from ..attempts import Attempt
+from ..scrub import Scrubber
 from .dedup import find_duplicates
 from .fingerprints import Fingerprints
 from .lineage import Step, link_steps
-from .runs import Attempt
-from .scrub import Scrubber
 from .settings import ExportSettings
 
 CLEARLY_FASTER = 1.05
@@ -184,4 +184,4 @@ def _is_evidence(attempt: Attempt) -> bool:
 
 
 def _prompt_key(attempt: Attempt) -> object:
-    return attempt.task, attempt.parent and attempt.parent.code_id
+    return attempt.target, attempt.parent and attempt.parent.code_id

@@ -1,0 +1,6 @@
+"""The best kernels as packages that work without kernelgrove. `dropin/` is the code that runs inside each."""
+
+from .collection import package_kernels
+from .summary import PackageSummary
+
+__all__ = ["PackageSummary", "package_kernels"]

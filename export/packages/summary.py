@@ -1,0 +1,52 @@
+"""What a collection holds. It is stored beside the collection's README, which is made from it."""
+
+from pathlib import Path
+
+from ...schemas import Device, Frozen, Precision
+
+SUMMARY_FILE = "kernelgrove-kernels.json"
+
+
+class BestKernel(Frozen):
+    """The best for one problem, kind of hardware, mode and precision class."""
+
+    name: str
+    problem: str
+    problem_id: str
+    candidate_id: str
+    hardware: str
+    device: Device
+    arch: str
+    mode: str
+    precision: Precision
+    speedup: float
+    """Over eager PyTorch: the lowest on the problem's own draw and on ordinary data."""
+    own_draw_speedup: float | None = None
+    """On the problem's own draw alone."""
+    older_checks: bool = True
+    """It was judged before release 0.2's checks, as was all in a collection that lacks this field."""
+    packaged: bool
+    caveat: str | None
+    """Why it is not packaged by default."""
+    path: str
+    """Of the package's folder, or else of the kernel's source, relative to the output folder."""
+    prebuilt: bool
+    """It loads without a compiler."""
+
+
+class PackageSummary(Frozen):
+    kernelgrove: str
+    kernels: tuple[BestKernel, ...]
+    without_kernel: dict[str, str]
+    """Why a problem has no verified kernel, by its name and id."""
+    older_checks: int = 0
+    """How many of the kernels were judged before release 0.2's checks."""
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as which of their files were kept. They are not stored."""
+
+
+def earlier_kernels(out: Path) -> tuple[BestKernel, ...]:
+    try:
+        return PackageSummary.model_validate_json((out / SUMMARY_FILE).read_bytes()).kernels
+    except (OSError, ValueError):
+        return ()
