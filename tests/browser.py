@@ -23,3 +23,20 @@ def offline_browser():
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         yield browser.new_context(offline=True, viewport={"width": 1400, "height": 900})
         browser.close()
+
+
+def rows(page, card):
+    return [row.split("\t") for row in page.locator(f"#{card} tbody tr").all_inner_texts()]
+
+
+def bars(page, card):
+    cells = page.locator(f"#{card} .bars > span").all_inner_texts()
+    return dict(zip(cells[::3], map(int, cells[2::3]), strict=True))
+
+
+def node(page, candidate):
+    return page.locator(f'[data-id="{candidate.id}"]')
+
+
+def times(text):
+    return text.replace("x", "\N{MULTIPLICATION SIGN}")

@@ -112,7 +112,17 @@ def kernel(seed, tile=256, lines=12):
     return KERNEL.format(tile=tile, body="\n".join(body), last=lines)
 
 
-def verdict(outcome, hardware=GPU, noise=0.01, precision="fp32", share=1.0, detail="", own_draw=None, release="0.2.0"):
+def verdict(
+    outcome,
+    hardware=GPU,
+    noise=0.01,
+    precision="fp32",
+    share=1.0,
+    detail="",
+    own_draw=None,
+    release="0.2.0",
+    compiled=None,
+):
     """`outcome` is a speedup, or the status of a failure."""
     environment = Environment(
         device="cuda",
@@ -126,14 +136,24 @@ def verdict(outcome, hardware=GPU, noise=0.01, precision="fp32", share=1.0, deta
     )
     if isinstance(outcome, str):
         return Verdict(status=outcome, detail=detail or f"made-up {outcome}", environment=environment)
-    ratio = Ratio(median=outcome, low=outcome * (1 - noise), high=outcome * (1 + noise), baseline_ms=1.0)
-    own = ratio.model_copy(update=dict.fromkeys(("median", "low", "high"), own_draw)) if own_draw else ratio
-    data = {"timed_on": "outliers", "by_data": {"own": own, "outliers": ratio}} if own_draw else {}
+
+    def around(median):
+        return Ratio(median=median, low=median * (1 - noise), high=median * (1 + noise), baseline_ms=1.0)
+
+    ratio = around(outcome)
+    data = {"timed_on": "outliers", "by_data": {"own": around(own_draw), "outliers": ratio}} if own_draw else {}
     return Verdict(
         status="verified",
         precision=precision,
         speedup=outcome,
-        timing=Timing(candidate_ms=1 / outcome, pairs=30, eager=ratio, same_precision=ratio, **data),
+        timing=Timing(
+            candidate_ms=1 / outcome,
+            pairs=30,
+            eager=ratio,
+            same_precision=ratio,
+            compiled=compiled and around(compiled),
+            **data,
+        ),
         errors=Errors(rms=1e-7, max=1e-6, pytorch_rms=1e-7, trials=("own", "signed", "large", "small")),
         own_kernel_share=share,
         kernels=(KernelProfile(name="apply", own=True, calls=1, ms=1 / outcome, registers=32),),

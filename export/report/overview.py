@@ -1,11 +1,13 @@
 """The figures of the report's first screen."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ...schemas import Problem
+from ...schemas import Problem, Ratio
+from ...schemas.ranking import beats_baseline
 from ..attempts import Attempt
 from ..runs import Runs
 from ..scrub import Scrubber
@@ -38,8 +40,10 @@ class Board:
         ratios = {name: getattr(timing, name, None) for name in BASELINES}
         self._problems.append(
             {
-                **problem.model_dump(include={"name", "level", "number", "variant_note"}),
+                **problem.model_dump(include={"id", "name", "level", "number", "variant_note"}),
                 **{name: ratio and ratio.median for name, ratio in ratios.items()},
+                "outcomes": {name: _outcome(ratio) for name, ratio in ratios.items() if ratio},
+                "own_draw": best and best.final.own_draw_speedup,
                 "tree": tree,
                 "candidates": len(attempts),
                 "verified": sum(attempt.verified for attempt in attempts),
@@ -90,6 +94,11 @@ class Board:
             "gain": statistics.median(gains.values()) if gains else None,
             "winning": self._on_winning_paths[name],
         }
+
+
+def _outcome(speedup: Ratio) -> str:
+    inverse = speedup.model_copy(update={"median": 1 / speedup.median, "low": 1 / speedup.high, "high": math.inf})
+    return "win" if beats_baseline(speedup) else "loss" if beats_baseline(inverse) else "tie"
 
 
 def scores(problems: Sequence[float | None]) -> dict[str, Any]:

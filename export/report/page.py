@@ -26,8 +26,8 @@ from .overview import Board, funnel, spending
 from .problem import ProblemView
 
 CODE_CHARACTERS = 250_000_000
-"""Of diffs, shared evenly among the problems. Winning paths are shown whatever they take."""
-_SCRIPTS = ("charts.js", "overview.js", "problem.js")
+"""Of new lines of code, shared evenly among the problems. Winning paths are shown whatever they take."""
+_SCRIPTS = ("charts.js", "overview.js", "problem-list.js", "problem.js", "candidate.js", "code.js", "start.js")
 
 
 def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | None = None) -> list[str]:
@@ -53,16 +53,14 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
     ahead = fingerprints_ahead([() if dataset else contests[contest] for contest in sorted(targets)])
     progress = tqdm(sorted(targets.items()), desc="report", unit="problem", delay=2, disable=None)
     for (contest, target), fingerprints in zip(progress, ahead, strict=True):
-        attempts, problem, facts = (
-            contests[contest],
-            loaded.problems[target.problem_id],
-            loaded.qualifications.get(target),
-        )
+        attempts, problem = contests[contest], loaded.problems[target.problem_id]
+        facts = loaded.qualifications.get(target)
         best = best_of(attempts)
         tree = ProblemView(attempts, best, scrubber, CODE_CHARACTERS // len(targets))
         note = f"unverifiable: {scrubber.message(facts.reason or '')}" if facts and not facts.verifiable else None
         boards[target.hardware, target.mode].add(problem, attempts, best, note, scrubber, tree=len(trees))
-        trees.append(_packed({"code": scrubber.code(problem.code), "nodes": tree.nodes, "ideas": tree.ideas}))
+        shown = {"nodes": tree.nodes, "ideas": tree.ideas, "why_best": tree.why_best}
+        trees.append(_packed({"code": scrubber.code(problem.code), **shown}))
         left_out, device_seconds = left_out + tree.left_out, device_seconds + tree.device_seconds
         if dataset is None:
             selection = Selection(attempts, fingerprints, ExportSettings(), scrubber, barred=None, train_on_rules=True)
@@ -77,6 +75,7 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         "spending": spending(loaded, device_seconds, rows),
         "tokens_estimated": loaded.tokens_estimated,
         "unjudged": loaded.unjudged,
+        "older_checks": sum(one.verified and one.final.older_checks for one in loaded.attempts.values()),
         "left_out": left_out,
         "boards": [{"hardware": name, "mode": mode, **board.figures()} for (name, mode), board in boards.items()],
     }

@@ -23,26 +23,13 @@ const total = (values) => values.reduce((sum, value) => sum + value, 0);
 
 const card = (id, title, ...children) => el("section", { class: "card", id }, title && el("h2", {}, title), children);
 const note = (text) => el("p", { class: "note" }, text);
+const notice = (text) => el("p", { class: "notice" }, text);
+const action = (label, click, attributes = {}) => el("button", { class: "action", click, ...attributes }, label);
 const swatch = (colour) => el("span", { class: "swatch", style: `background:${colour}` });
 
-function table(head, rows) {
-  const row = (tag, cells) =>
-    el(
-      "tr",
-      {},
-      cells.map((cell) => el(tag, {}, cell)),
-    );
-  return el(
-    "table",
-    {},
-    el("thead", {}, row("th", head)),
-    el(
-      "tbody",
-      {},
-      rows.map((cells) => row("td", cells)),
-    ),
-  );
-}
+const tableRow = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
+const table = (head, rows) =>
+  el("table", {}, el("thead", {}, tableRow("th", head)), el("tbody", {}, rows.map((cells) => tableRow("td", cells))));
 
 function bars(pairs, tone) {
   const most = Math.max(1, ...pairs.map(([, value]) => value));

@@ -1,4 +1,4 @@
-// The first screen: scores, the funnel, what pays, and the list of problems.
+// The first screen: scores, the funnel, and which ideas pay.
 
 const BASELINES = [
   ["eager PyTorch", "eager"],
@@ -10,13 +10,19 @@ function overviewView(report, board) {
   const notices = [
     report.unjudged > 0 && `Candidates that still wait for a verdict, and are not shown: ${count(report.unjudged)}.`,
     report.left_out > 0 &&
-      `To keep this page small, the diffs of ${count(report.left_out)} failed or slower candidates are left out. ` +
+      `To keep this page small, the code of ${count(report.left_out)} failed or slower candidates is left out. ` +
         "Every idea and verdict is here, and all the code of each winning path.",
-  ].map((text) => text && el("p", { class: "notice" }, text));
+    report.older_checks > 0 &&
+      `${count(report.older_checks)} verified candidates were judged before release 0.2's checks, and timed on the ` +
+        "problem's own draw alone. To verify them again, import the run's dataset into a new run, and report on both.",
+  ].map((text) => text && notice(text));
   if (!board) return [el("h1", {}, "No problem has been started yet"), notices];
   const title = (one) => `${one.hardware}, ${one.mode} mode`;
-  const options = report.boards.map((one) => el("option", {}, title(one)));
-  const change = (event) => (location.hash = event.target.selectedIndex);
+  const options = report.boards.map((one) => el("option", one === board ? { selected: "" } : {}, title(one)));
+  function change(event) {
+    const { hardware, mode } = report.boards[event.target.selectedIndex];
+    location.hash = addressWith({ hardware, mode, problem: null, candidate: null });
+  }
   const scope = report.boards.length > 1 ? ", on all hardware" : "";
   return [
     el("h1", {}, options.length > 1 ? el("select", { change, "aria-label": "Hardware" }, options) : title(board)),
@@ -42,7 +48,7 @@ function overviewView(report, board) {
       ),
       card("failures", "Failures by status", board.failures.length ? bars(board.failures, "bad") : note("None.")),
     ),
-    problemsCard(board, report.boards.indexOf(board)),
+    problemsCard(board),
   ];
 }
 
@@ -131,52 +137,4 @@ function categoriesCard({ categories }) {
         : "No idea has been judged yet.",
     ),
   );
-}
-
-function problemsCard({ problems }, boardNumber) {
-  const columns = {
-    name: "problem",
-    level: "level",
-    eager: "over eager",
-    compiled: "over compile",
-    precision: "precision",
-    round: "round",
-    verified: "verified",
-    idea: "the idea that gave it",
-  };
-  const body = el("div");
-  const filter = el("input", {
-    type: "search",
-    placeholder: "Filter",
-    "aria-label": "Filter the problems",
-    input: show,
-  });
-  let order = problems;
-  let sortedBy = null;
-  function sort(key) {
-    const rising = (a, b) => ((a[key] ?? "") > (b[key] ?? "")) - ((a[key] ?? "") < (b[key] ?? ""));
-    order =
-      sortedBy === key ? [...order].reverse() : [...problems].sort(key === "name" ? rising : (a, b) => rising(b, a));
-    sortedBy = key;
-    show();
-  }
-  function show() {
-    const wanted = (one) => `${one.name} ${one.idea}`.toLowerCase().includes(filter.value.toLowerCase());
-    const rows = order
-      .filter(wanted)
-      .map((one) => [
-        el("a", { href: `#${boardNumber}/${one.tree}`, title: one.name }, one.name),
-        one.level ?? "–",
-        el("span", { class: one.doubt || !one.eager ? "soft" : "good" }, times(one.eager)),
-        times(one.compiled),
-        one.precision ?? "–",
-        one.round ?? "–",
-        `${one.verified} of ${one.candidates}`,
-        el("span", { title: one.idea }, one.doubt && el("i", { class: "soft" }, `(${words(one.doubt)}) `), one.idea),
-      ]);
-    const head = Object.entries(columns).map(([key, label]) => el("button", { click: () => sort(key) }, label));
-    body.replaceChildren(table(head, rows));
-  }
-  show();
-  return card("problems", null, el("div", { class: "row" }, el("h2", {}, "Problems"), filter), body);
 }

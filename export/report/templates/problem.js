@@ -1,19 +1,33 @@
-// One problem: speedup by round, its searches as trees, and the chosen candidate. Then the page's start.
+// One problem: speedup by round, its searches as trees, and the chosen candidate.
 
 const OPEN_SEARCHES = 4;
 const ROUND_GAP = 22; // as .tree has it
 const authorName = ([kind, name]) => (kind === "rules" ? "the built-in rules" : `${name} (${kind})`);
 const speedupOf = (node) => node.timing?.eager.median;
 
-function problemView(problem, { code, nodes, ideas }, boardNumber) {
-  const panel = card("node");
+function problemView(problem, { code, nodes, ideas, why_best }, board) {
+  const [panel, codeCard] = [card("node"), card("source")];
   let chosen = null;
-  function choose(node) {
+  function show(node) {
     chosen?.button.setAttribute("aria-pressed", false);
     (chosen = node).button.setAttribute("aria-pressed", true);
-    panel.replaceChildren(el("div", {}, nodeView(node, choose)));
-    panel.scrollTop = 0;
+    const toCode = action("Code ↓", () => codeCard.scrollIntoView());
+    const bar = el("div", { class: "row" }, pathSteps(node, path, stepWithin(panel)), toCode);
+    panel.replaceChildren(el("div", {}, bar, nodeView(node, choose)));
+    codeCard.replaceChildren(el("div", {}, codeView(node, problem, pathSteps(node, path, stepWithin(codeCard)))));
   }
+  function choose(node, place = panel) {
+    show(node);
+    remember({ candidate: node.id });
+    const { top } = place.getBoundingClientRect();
+    if (top < 0 || top > innerHeight / 2 || place === codeCard) place.scrollIntoView();
+  }
+  /** The buttons are made anew for each candidate, so the focus is handed on. */
+  const stepWithin = (place) => (node, name) => {
+    choose(node, place);
+    const enabled = (selector) => place.querySelector(`${selector}:enabled`);
+    (enabled(`[name=${name}]`) ?? enabled("[name]"))?.focus({ preventScroll: true });
+  };
   const searches = [];
   for (const idea of ideas) {
     Object.assign(idea, { nodes: [], parent: nodes[idea.parent] });
@@ -25,17 +39,21 @@ function problemView(problem, { code, nodes, ideas }, boardNumber) {
     node.button = nodeButton(node, choose);
   }
   const best = nodes.find((node) => node.best);
-  if (nodes.length) choose(best ?? nodes[0]);
+  const path = nodes.filter((node) => node.winning);
+  const wanted = address().candidate;
+  const linked = nodes.find((node) => node.id === wanted);
+  if (nodes.length) show(linked ?? best ?? nodes[0]);
 
   const facts = [
+    `${board.hardware}, ${board.mode} mode`,
     problem.level != null && `level ${problem.level}`,
     best ? `best ${times(problem.eager)} over eager PyTorch, in round ${problem.round}` : problem.idea,
     problem.doubt && words(problem.doubt),
     `${problem.verified} of ${problem.candidates} candidates verified`,
     problem.variant_note,
   ];
-  const back = el("a", { href: `#${boardNumber}` }, "← Overview");
-  const source = el("details", { class: "card" }, el("summary", {}, "The problem"), el("pre", {}, code));
+  const back = el("a", { href: addressWith({ problem: null, candidate: null }) }, "← Overview");
+  const source = el("details", { class: "card" }, el("summary", {}, "The problem"), codeBlock({}, code));
   const winnerFirst = [...searches].sort((a, b) => b.includes(best?.idea) - a.includes(best?.idea));
   const trees = winnerFirst.map((search, place) => searchView(search, place < OPEN_SEARCHES));
   return [
@@ -45,19 +63,34 @@ function problemView(problem, { code, nodes, ideas }, boardNumber) {
       el("div", { class: "row" }, el("h1", {}, problem.name), back),
       el("p", { class: "soft" }, facts.filter(Boolean).join(" · ")),
     ),
+    wanted && !linked && notice("The candidate that this link names is not in this report."),
+    why_best && whyBest(why_best, nodes[why_best.fastest], choose),
     el(
       "div",
       { class: "split" },
       el("div", { class: "stack" }, best && roundsCard(problem, searches, choose), trees, source),
       nodes.length > 0 && panel,
     ),
+    nodes.length > 0 && codeCard,
   ];
+}
+
+const WHY_NOT_THE_FASTEST = {
+  rechecked: "was measured only once, and the fastest of many first measurements is partly luck",
+  sure_lead: "was measured with so much noise that it may not beat PyTorch at all",
+  current_checks: "was judged before release 0.2's checks",
+};
+
+function whyBest({ lacks }, fastest, choose) {
+  const link = candidateLink(`the one at ${times(speedupOf(fastest))}`, fastest, choose);
+  return el("p", { class: "soft", id: "why-best" }, "★ is not the fastest shown: ", link, ` ${WHY_NOT_THE_FASTEST[lacks]}.`);
 }
 
 function nodeButton(node, choose) {
   const speedup = speedupOf(node);
   const tone = speedup == null ? "bad" : speedup > 1 ? "good" : "";
-  const label = [node.best && "★ ", node.repairs && "↻ ", speedup == null ? words(node.status) : times(speedup)];
+  const failure = node.first_speedup == null ? words(node.status) : "failed recheck";
+  const label = [node.best && "★ ", node.repairs && "↻ ", speedup == null ? failure : times(speedup)];
   return el(
     "button",
     { class: `node ${tone} ${node.winning ? "winning" : ""}`, "data-id": node.id, click: () => choose(node) },
@@ -148,135 +181,3 @@ function edge(idea, frame) {
     : bend(x1, y1, x2, y2);
   return svg("path", { class: idea.winning ? "winning" : "", d: `M${x1} ${y1}${way}` });
 }
-
-function nodeView(node, choose) {
-  const { idea, timing } = node;
-  const link = (label, other) =>
-    other && [" · ", el("a", { href: "#", click: (event) => (event.preventDefault(), choose(other)) }, label)];
-  const gain = timing && idea.parent?.timing && speedupOf(node) / speedupOf(idea.parent);
-  const verdict = [
-    node.status,
-    node.precision,
-    timing && `${figure(timing.candidate_ms)} ms`,
-    gain && `${times(gain)} its parent`,
-  ];
-  return [
-    el(
-      "div",
-      { class: "soft" },
-      `round ${idea.round} · ${words(idea.category)} · by ${authorName(node.author)}`,
-      link("parent", idea.parent),
-      link("the failure it repairs", node.repairs),
-    ),
-    el("p", { class: "text" }, idea.text),
-    el("h2", { class: timing ? "good" : "bad" }, verdict.filter(Boolean).join(" · ")),
-    node.detail && el("pre", { class: "detail" }, node.detail),
-    timing && timingTable(timing),
-    note(remarks(node).join(" ")),
-    node.kernels.length > 0 && kernelsTable(node.kernels),
-    codeView(node),
-  ];
-}
-
-function timingTable(timing) {
-  const row = (label, { baseline_ms, median, low, high }) => [
-    label,
-    figure(baseline_ms),
-    times(median),
-    `${low.toFixed(2)} to ${high.toFixed(2)}`,
-  ];
-  return table(
-    ["against", "ms", "speedup", "95% interval"],
-    BASELINES.filter(([, key]) => timing[key]).map(([label, key]) => row(label, timing[key])),
-  );
-}
-
-function kernelsTable(kernels) {
-  const row = (one) => [
-    el("span", { title: one.name, class: one.own ? "" : "soft" }, one.name),
-    one.own ? "yes" : "no",
-    one.calls,
-    figure(one.ms),
-    count(one.registers),
-    count(one.spill_bytes),
-  ];
-  return el(
-    "details",
-    { id: "kernels" },
-    el("summary", {}, "Time by kernel"),
-    table(["kernel", "own", "calls", "ms", "registers", "spilt bytes"], kernels.map(row)),
-  );
-}
-
-function remarks(node) {
-  return [
-    node.first_speedup != null && `Measured again; the first verdict gave ${times(node.first_speedup)}.`,
-    node.own_kernel_share != null && `Its own kernels take ${percent(node.own_kernel_share)} of the time.`,
-    node.errors &&
-      `RMS error ${node.errors.rms.toExponential(1)} (PyTorch's ${node.errors.pytorch_rms.toExponential(1)}).`,
-    node.timing?.below_floor && "Its time is below the memory-bandwidth floor.",
-    node.stale_buffers.length > 0 && `Stale buffers: ${node.stale_buffers.join(", ")}.`,
-    node.sanitizer && `compute-sanitizer: ${node.sanitizer}.`,
-    `Candidate ${node.id}.`,
-  ].filter(Boolean);
-}
-
-function codeView({ diff, code, left_out }) {
-  if (left_out)
-    return el(
-      "p",
-      { class: "notice" },
-      "Its diff is left out at this size. The dataset's attempts config has its code.",
-    );
-  const tones = { "+": "added", "-": "removed", "@": "soft" };
-  const diffLines = () => diff.split("\n").map((line) => el("span", { class: tones[line[0]] ?? "" }, line));
-  const views = [
-    diff != null && ["Diff against the parent", () => (diff ? diffLines() : "The same text as its parent.")],
-    code != null && ["Source", () => code],
-  ].filter(Boolean);
-  const body = el("pre", { id: "code" });
-  return (
-    views.length > 0 && [
-      el(
-        "p",
-        {},
-        tabs(views, (view) => body.replaceChildren(...[view()].flat())),
-      ),
-      body,
-    ]
-  );
-}
-
-/** The address is "#board/problem", so the browser's back button and links to a problem work. */
-async function start() {
-  const report = await unpack("overview");
-  const authors = report.authors.map(authorName);
-  const about = [
-    report.runs.join(", "),
-    authors.length > 0 && `kernels by ${authors.join(", ")}`,
-    `version ${report.version}`,
-  ];
-  document.getElementById("about").textContent = about.filter(Boolean).join(" · ");
-  document.title = `${report.runs.join(", ")} · kernelgrove`;
-  const overviews = new Map();
-  let overviewScroll = 0;
-  async function show() {
-    const address = location.hash;
-    const [boardPart, treePart] = address.slice(1).split("/");
-    const board = report.boards[Number(boardPart)] ?? report.boards[0];
-    const problem = board?.problems.find((one) => String(one.tree) === treePart);
-    if (document.getElementById("problems")) overviewScroll = scrollY;
-    if (!overviews.has(board)) overviews.set(board, overviewView(report, board));
-    const view = problem
-      ? problemView(problem, await unpack(`tree-${problem.tree}`), report.boards.indexOf(board))
-      : overviews.get(board);
-    if (address !== location.hash) return;
-    document.querySelector("main").replaceWith(el("main", {}, view));
-    const choice = document.querySelector("h1 select");
-    if (choice) choice.selectedIndex = report.boards.indexOf(board);
-    scrollTo(0, problem ? 0 : overviewScroll);
-  }
-  addEventListener("hashchange", show);
-  await show();
-}
-start();

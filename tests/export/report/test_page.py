@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from browser import CHROMIUM, offline_browser
+from browser import bars, node, rows, times
 from kernelgrove.cli.main import app
 from kernelgrove.export import export_dataset, write_report
 from kernelgrove.export.report import page as report_page
@@ -21,50 +21,6 @@ POINTS_BEHIND_BOXES = """() => {
   return points.filter(({ x, y }) =>
     boxes.some((box) => x > box.left + 1 && x < box.right - 1 && y > box.top && y < box.bottom)).length;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not installed")
-    with offline_browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the report of some runs. The test fails if the page complains, or asks for anything but itself."""
-    page, file, trouble = browser.new_page(), tmp_path / "report.html", []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("request", lambda request: request.url.startswith(file.as_uri()) or trouble.append(request.url))
-
-    def show(*runs):
-        write_report([run.save() if isinstance(run, RunBuilder) else run for run in runs], file)
-        page.goto(file.as_uri())
-        page.wait_for_selector("h1")
-        return page
-
-    yield show
-    page.close()
-    assert trouble == []
-
-
-def rows(page, card):
-    return [row.split("\t") for row in page.locator(f"#{card} tbody tr").all_inner_texts()]
-
-
-def bars(page, card):
-    cells = page.locator(f"#{card} .bars > span").all_inner_texts()
-    return dict(zip(cells[::3], map(int, cells[2::3]), strict=True))
-
-
-def node(page, candidate):
-    return page.locator(f'[data-id="{candidate.id}"]')
-
-
-def times(text):
-    return text.replace("x", "\N{MULTIPLICATION SIGN}")
 
 
 def test_the_overview_counts_every_problem_and_trusts_the_recheck(run, show):
@@ -157,14 +113,14 @@ def test_a_large_run_keeps_its_winning_paths_and_says_what_is_left_out(tmp_path,
     run = grown_run(tmp_path / "run", problems=2)
     page = show(run)
     assert bars(page, "funnel")["dataset rows"] == export_dataset([run], tmp_path / "dataset").configs["steps"].rows
-    expect(page.locator(".notice")).to_contain_text("are left out")
+    expect(page.locator(".notice")).to_contain_text("is left out")
     page.locator("#problems a").first.click()
     expect(page.locator(".node")).to_have_count(32)
     for button in page.locator(".node.winning").all():
         button.click()
         expect(page.locator("#code")).not_to_be_empty()
     page.locator(".node.bad").first.click()
-    expect(page.locator("#node")).to_contain_text("left out")
+    expect(page.locator("#source")).to_contain_text("left out")
 
 
 def test_in_the_example_no_edge_passes_behind_a_box_and_a_long_idea_leaves_the_verdict_in_sight(example, show):
