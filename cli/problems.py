@@ -15,16 +15,22 @@ def problems(
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE]...",
-            help="A KernelBench checkout, a folder, a .py, JSONL, JSON or parquet file, a Hub dataset id, "
+            help="A KernelBench checkout, a folder, a .py, JSONL, JSON, CSV or parquet file, an exported dataset, "
+            "a Hub dataset id, "
             "`starters` (the default) or `crfm`.",
         ),
     ] = None,
     level: Annotated[list[str] | None, typer.Option(help="Only these levels, such as 1,2.")] = None,
     ids: Annotated[list[str] | None, typer.Option(help="Only these numbers, such as 1-20,25.")] = None,
     max_bytes: Annotated[str | None, typer.Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
+    min_bytes: Annotated[
+        str | None,
+        typer.Option(help="Grow smaller problems to this size. Default: toy modules, for --device. 0: none."),
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="Only this split of a dataset, such as test.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Run each problem, and say if it can be verified.")] = False,
     graphs: Annotated[bool, typer.Option("--graphs", help="Trace each problem, and show its graph's id.")] = False,
-    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="For --check. Default: cuda if any.")] = None,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Default for --check: cuda if any.")] = None,
     mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode, for --check.")] = "train",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a problem.")] = False,
 ) -> None:
@@ -35,24 +41,31 @@ def problems(
       kernelgrove problems starters
       kernelgrove problems KernelBench --level 1 --ids 19-32 --max-bytes 64MB --check
     """
-    from ..generate.problems import load_problems, parse_bytes, parse_numbers, with_graphs
+    from ..generate.problems import load_problems, parse_bytes, parse_least_bytes, parse_numbers, with_graphs
 
+    if check and device is None:
+        from ..verify import gpu_count
+
+        device = "cuda" if gpu_count() else "cpu"
     found = load_problems(
         sources or [],
         levels=None if level is None else parse_numbers(level),
         ids=None if ids is None else parse_numbers(ids),
         max_bytes=None if max_bytes is None else parse_bytes(max_bytes),
+        min_bytes=None if min_bytes is None else parse_least_bytes(min_bytes),
+        split=split,
+        device=device,
     )
     found = with_graphs(found) if graphs else found
     width = max(len(problem.name) for problem in found)
     verifiable = 0
     with contextlib.ExitStack() as stack:
         verifier = None
-        if check:
+        if check and device:
             from ..schemas import VerifySettings
-            from ..verify import Verifier, gpu_count
+            from ..verify import Verifier
 
-            settings = VerifySettings(device=device or ("cuda" if gpu_count() else "cpu"), mode=mode)
+            settings = VerifySettings(device=device, mode=mode)
             verifier = stack.enter_context(Verifier(settings))
         if not as_json:
             typer.echo(f"{'id':16}  level  number  name")
@@ -65,7 +78,7 @@ def problems(
 
 
 def _as_json(problem: "Problem", result: "Qualification | None") -> str:
-    fields = problem.model_dump(exclude={"kind", "code"})
+    fields = problem.model_dump(exclude={"kind", "code", "folder"})
     return json.dumps(fields | (result.model_dump(exclude={"kind", "problem_id"}) if result else {}))
 
 

@@ -1,7 +1,7 @@
-"""Problems from wherever users keep them, chosen by level and number, and shrunk to fit if asked. Imports no torch."""
+"""Problems from wherever users keep them, chosen by level and number, and resized if asked. Imports no torch."""
 
 from .identity import with_graphs
 from .load import load_problems
-from .options import parse_bytes, parse_count, parse_numbers
+from .options import parse_bytes, parse_count, parse_least_bytes, parse_numbers
 
-__all__ = ["load_problems", "parse_bytes", "parse_count", "parse_numbers", "with_graphs"]
+__all__ = ["load_problems", "parse_bytes", "parse_count", "parse_least_bytes", "parse_numbers", "with_graphs"]

@@ -7,6 +7,7 @@ can only keep a test problem out of a training set.
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -184,7 +185,7 @@ class Tracer(TorchDispatchMode):
     def __init__(self, inputs: Any) -> None:
         super().__init__()
         self.graph = Graph()
-        self.operators: set[str] = set()
+        self.operators: Counter[str] = Counter()
         self._calls = 0
         self._known: dict[int, tuple[int, int, torch.Tensor]] = {}
         """By a tensor's id: its node, since which call, and the tensor, which keeps the id in use."""
@@ -218,7 +219,7 @@ class Tracer(TorchDispatchMode):
         elif name == "copy":
             made = [self.graph.add("cat", *nodes) if _is_part(operands[0]) else nodes[1]]
         else:
-            self.operators.add(name)
+            self.operators[name] += 1
             name, nodes = _by_use(name, nodes[:1] if kind == "first" else nodes, results[0])
             made = [self.graph.add(_result_name(name, position), *nodes) for position in range(len(results))]
         for tensor, node in zip(results, made, strict=True):

@@ -1,18 +1,23 @@
 """Choose, check and label the problems of several sources."""
 
-import ast
 import importlib.util
 import re
-import warnings
 from collections.abc import Collection, Sequence
 
-from ...schemas import InputError, Problem
-from .shrink import shrink_all
+from ...schemas import Device, InputError, Problem
+from ...schemas.python_source import NOT_PYTHON, bound_names, parse_python
+from .modules import as_problem
 from .sources import Found, Warn, find, find_starters, to_stderr
+from .variants import WORTH_TIMING, resize_all
 
 MAX_CODE_BYTES = 2**20
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 NEEDS_TRANSFORMERS = "transformers is not installed (install the `transformers` extra, or that package)"
+_CALLS = re.compile(r"\b(?:nn|F|torch)\.(?!Module|Parameter|Sequential|rand|zeros|ones|tensor|empty)(\w+)\(")
+
+
+class Broken(Exception):
+    """What is wrong with a problem, as far as can be told without running it."""
 
 
 def load_problems(
@@ -21,39 +26,96 @@ def load_problems(
     ids: Collection[int] | None = None,
     max_bytes: int | None = None,
     warn: Warn = to_stderr,
+    *,
+    min_bytes: int | None = None,
+    split: str | None = None,
+    device: Device | None = None,
 ) -> list[Problem]:
     """The distinct problems of the sources; the starters if there is none.
+
+    `split` chooses within datasets. Given a `device` and no `min_bytes`, a table's modules in KernelBook's style, whose
+    shapes are toys, grow to a size worth timing there.
 
     A broken problem is passed to `warn` and left out. A source that cannot be read, or a choice that leaves no
     problem at all, raises `InputError`.
     """
+    if min_bytes and max_bytes and min_bytes > max_bytes:
+        raise InputError("--min-bytes is larger than --max-bytes")
+    if split and not sources:
+        raise InputError("--split chooses within a dataset, and no source was named")
     found = [] if sources else list(find_starters("starters"))
     for source in sources:
-        of_source = list(find(str(source), warn))
+        of_source = list(find(str(source), warn, split))
         if not of_source:
             raise InputError(f"{source} holds no problem: that is a Python file with {', '.join(REQUIRED)}")
         found += of_source
 
     problems: dict[str, Problem] = {}
+    toys: set[str] = set()
     skipped: dict[str, list[str]] = {}
     for each in _choose(found, levels, ids):
-        if fault := _fault(each.code):
-            skipped.setdefault(fault, []).append(each.place)
-        else:
-            problem = Problem.from_code(**{key: value for key, value in vars(each).items() if key != "place"})
-            problems.setdefault(problem.id, problem)
+        try:
+            problem, is_module = read_problem(each)
+            if re.search(r"^(from|import) transformers\b", problem.code, re.MULTILINE) and not _has_transformers():
+                raise Broken(NEEDS_TRANSFORMERS)
+        except Broken as fault:
+            skipped.setdefault(str(fault), []).append(each.place)
+            continue
+        problems.setdefault(problem.id, problem)
+        if is_module and each.is_row:
+            toys.add(problem.id)
     notes = [f"{_first_of(places)}: {fault}" for fault, places in skipped.items()]
     if not problems and len(notes) == 1:
         raise InputError(notes[0])
     for note in notes:
         warn(f"skipped {note}")
 
-    kept = list(problems.values())
-    if max_bytes is not None and kept:
-        kept = list({problem.id: problem for problem in shrink_all(kept, max_bytes, warn)}.values())
+    resized: dict[str, Problem | None] = {}
+    if device and min_bytes is None:
+        least = min(WORTH_TIMING[device], max_bytes or WORTH_TIMING[device])
+        resized |= resize_all([one for one in problems.values() if one.id in toys], least, max_bytes, warn)
+    if min_bytes or max_bytes is not None:
+        resized |= resize_all([one for one in problems.values() if one.id not in resized], min_bytes, max_bytes, warn)
+    kept = {one.id: one for one in (problems | resized).values() if one}
     if not kept:
         raise InputError("every problem was skipped")
-    return kept
+    return list(kept.values())
+
+
+def read_problem(found: Found) -> tuple[Problem, bool]:
+    """The problem, and whether it was a module in KernelBook's style. Raises `Broken`."""
+    code, name, module = found.code.removeprefix("\ufeff"), found.name, None
+    if len(code) > MAX_CODE_BYTES:
+        raise Broken(f"it is larger than {MAX_CODE_BYTES >> 20} MiB")
+    if found.graph is None:  # One that was traced has run, and parsing 100,000 of those would take minutes.
+        try:
+            tree = parse_python(code)
+            defined = bound_names(tree)
+            if module := as_problem(code, tree, found.entry_point):
+                code, name, defined = module[0], name or module[1], defined | {"Model"}
+        except SyntaxError as error:
+            raise Broken(f"it is not Python ({error.msg}, line {error.lineno})") from None
+        except NOT_PYTHON:
+            raise Broken("it is not Python") from None
+        if missing := [required for required in REQUIRED if required not in defined]:
+            raise Broken(f"it does not define {' or '.join(missing)}")
+    labels = {key: getattr(found, key) for key in ("level", "number", "origin", "license", "folder", "graph")}
+    problem = Problem.from_code(code, name, **labels)
+    if name in ("", "Model") and found.is_row:
+        problem = problem.model_copy(update={"name": _name_for(problem)})
+    return problem, module is not None
+
+
+def _name_for(problem: Problem) -> str:
+    """From its number, or else from what it calls, such as `Conv2d_relu_3fa9c1`."""
+    if problem.number is not None:
+        return f"problem_{problem.number}"
+    calls = list(dict.fromkeys(_CALLS.findall(problem.code.partition("def get_inputs")[0])))
+    return "_".join([*(calls[:4] or ["problem"]), problem.id[:6]])
+
+
+def _has_transformers() -> bool:
+    return importlib.util.find_spec("transformers") is not None
 
 
 def _choose(found: list[Found], levels: Collection[int] | None, ids: Collection[int] | None) -> list[Found]:
@@ -69,33 +131,3 @@ def _choose(found: list[Found], levels: Collection[int] | None, ids: Collection[
 
 def _first_of(places: list[str]) -> str:
     return ", ".join(places) if len(places) <= 3 else f"{places[0]} and {len(places) - 1} more"
-
-
-def _fault(code: str) -> str | None:
-    """What is wrong with a problem, as far as can be told without running it."""
-    if len(code) > MAX_CODE_BYTES:
-        return f"it is larger than {MAX_CODE_BYTES >> 20} MiB"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code.removeprefix("\ufeff"))
-    except SyntaxError as error:
-        return f"it is not Python ({error.msg}, line {error.lineno})"
-    except (ValueError, RecursionError, MemoryError):
-        return "it is not Python"
-    if missing := [name for name in REQUIRED if name not in _bound_names(tree)]:
-        return f"it does not define {' or '.join(missing)}"
-    if re.search(r"^(from|import) transformers\b", code, re.MULTILINE) and not importlib.util.find_spec("transformers"):
-        return NEEDS_TRANSFORMERS
-    return None
-
-
-def _bound_names(tree: ast.Module) -> set[str]:
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-    return names

@@ -1,8 +1,9 @@
 """Run a problem on meta tensors, which cost no memory at any size: for its graph, and for its size."""
 
+import os
 import sys
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.fx.experimental._config
@@ -21,6 +22,7 @@ class _Results(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.sizes = [0]
+        self.calls = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func._opname in _READS_A_VALUE and args[0].is_meta:  # Any value serves.
@@ -30,6 +32,7 @@ class _Results(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if not func.is_view:
             self.sizes.append(_bytes(result))
+            self.calls += func._opname != "clone"  # Whether a reshape copies depends on the sizes.
         return result
 
 
@@ -42,6 +45,7 @@ def _one_step(func: Any, sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tens
 def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
     problem = sys.modules["problem"] = types.ModuleType("problem")
+    problem.__file__ = os.path.abspath("problem.py")
     with torch.device(device), _Results():
         exec(compile(code, "problem", "exec"), problem.__dict__)
         settings, inputs = problem.get_init_inputs(), list(problem.get_inputs())
@@ -52,29 +56,44 @@ def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
     return _pretrained[key], inputs
 
 
-def graph_of(code: str) -> str:
+def trace(code: str) -> dict[str, Any]:
+    """The graph's id, and the facts by which sets of problems are compared."""
     try:
-        return _graph_on(code, "meta")
+        return _trace_on(code, "meta")
     except Exception:  # It needs its tensors' values.
         _pretrained.clear()
-        return _graph_on(code, "cpu")
+        return _trace_on(code, "cpu")
 
 
-def _graph_on(code: str, device: str) -> str:
+def _trace_on(code: str, device: str) -> dict[str, Any]:
     torch.backends.mha.set_fastpath_enabled(False)
     model, inputs = _construct(code, device)
     with torch.device(device), torch.inference_mode(), _Results(), Tracer(inputs) as tracer:
         outputs = model.eval()(*inputs)
-    return tracer.id(outputs)
+    given, returned = list(tensors_in(inputs)), list(tensors_in(outputs))
+    return {
+        "graph": tracer.id(outputs),
+        "calls": tracer.operators,
+        "inputs": len(given),
+        "outputs": len(returned),
+        "dtypes": sorted({str(tensor.dtype).removeprefix("torch.") for tensor in given + returned}),
+    }
 
 
-def measure(code: str) -> tuple[int, int]:
-    """The bytes of inputs, weights and the largest computed tensor; and of all of those, to tell progress by."""
+class Size(NamedTuple):
+    peak: int
+    """The bytes of the inputs, the weights and the largest computed tensor."""
+    total: int
+    """Those with every computed tensor, to tell progress by."""
+    calls: int
+
+
+def measure(code: str) -> Size:
     model, inputs = _construct(code, "meta")
     held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
     with torch.device("meta"), torch.no_grad(), _Results() as results:
         model(*inputs)
-    return held + max(results.sizes), held + sum(results.sizes)
+    return Size(held + max(results.sizes), held + sum(results.sizes), results.calls)
 
 
 def _bytes(tree: object) -> int:

@@ -41,6 +41,11 @@ def parse_bytes(text: str) -> int:
     return size
 
 
+def parse_least_bytes(text: str) -> int:
+    """For `--min-bytes`, where 0 turns growing off."""
+    return 0 if text.strip() == "0" else parse_bytes(text)
+
+
 def parse_count(text: str) -> int:
     try:
         return TypeAdapter(Annotated[int, Amount]).validate_python(text)

@@ -1,11 +1,12 @@
-"""Find the text and labels of problems in a checkout, a folder, a file, a table or a Hub dataset."""
+"""Find the text and labels of problems in a checkout, a folder, a file, a table, or a dataset here or on the Hub."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from ...schemas import InputError, Problem
@@ -13,8 +14,11 @@ from .identity import is_graph_id
 from .tables import TABLE_SUFFIXES, Row, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"
-CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code")
+CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code", "problem")
 NUMBER_COLUMNS = ("problem_id", "number", "task_id")
+OUR_SUMMARY, OUR_CONFIG = "kernelgrove.json", "rl"
+"""What marks a dataset that we exported, and its config that holds each verifiable problem."""
+KNOWN_LICENSES = {"KernelBench": "mit", "kernelgrove": "mit"}
 Warn = Callable[[str], None]
 
 
@@ -35,10 +39,18 @@ class Found:
     license: str | None = None
     folder: str | None = None
     graph: str | None = None
+    entry_point: str | None = None
+    is_row: bool = False
 
 
-def find(source: str, warn: Warn) -> Iterator[Found]:
+def find(source: str, warn: Warn, split: str | None = None) -> Iterator[Found]:
     path = Path(os.path.expanduser(source))
+    if os.path.isfile(path / OUR_SUMMARY):
+        return _our_dataset(path, warn, split)
+    if not os.path.exists(path) and _could_be_hub_id(source):
+        return _hub(source, warn, split)
+    if split and (os.path.exists(path) or source in ("starters", "crfm")):
+        raise InputError(f"{source} has no splits: --split chooses within an exported dataset or one on the Hub")
     # A user's own folder of that name wins.
     if source in ("starters", "crfm") and not os.path.exists(path):
         return find_starters(source)
@@ -46,14 +58,12 @@ def find(source: str, warn: Warn) -> Iterator[Found]:
         return _folder(path, warn)
     if os.path.exists(path):
         return _file(path, warn)
-    if _could_be_hub_id(source):
-        return _hub(source, warn)
     raise InputError(f"{source} does not exist. A source is a file, a folder, a Hub dataset id, `starters` or `crfm`")
 
 
 def find_starters(name: str) -> Iterator[Found]:
     for path in sorted(STARTERS.glob("crfm/*.py" if name == "crfm" else "level*/*.py"), key=_natural):
-        yield _python_file(path, "kernelgrove")
+        yield replace(_python_file(path, "kernelgrove"), folder=None)
 
 
 def _could_be_hub_id(source: str) -> bool:
@@ -97,10 +107,30 @@ def _file(path: Path, warn: Warn) -> Iterator[Found]:
 
 def _python_file(path: Path, origin: str | None) -> Found:
     level = _level_of(path.resolve().parent)
-    return Found(str(path), read_text(path), path.stem, level, _number_in(path.stem), origin)
+    parent = path.resolve().parent
+    # Its code may read what lies beside it, but not a whole home folder.
+    folder = None if Path.home().resolve().is_relative_to(parent) or not path.is_file() else str(parent)
+    license_ = KNOWN_LICENSES.get(origin or "")
+    return Found(str(path), read_text(path), path.stem, level, _number_in(path.stem), origin, license_, folder)
 
 
-def _hub(dataset_id: str, warn: Warn) -> Iterator[Found]:
+def _our_dataset(folder: Path, warn: Warn, split: str | None) -> Iterator[Found]:
+    shards = sorted(folder.glob(f"{OUR_CONFIG}/*.parquet"))
+    splits = {shard: shard.name.partition("-")[0] for shard in shards}
+    _require_split(str(folder), split, set(splits.values()))
+    for shard in shards:
+        if split in (None, splits[shard]):
+            yield from _table(str(shard), read_rows(shard), None, None, warn)
+
+
+def _require_split(source: str, split: str | None, splits: Collection[str]) -> None:
+    if split is not None and split not in splits:
+        raise InputError(
+            f"{source} has no problem in a split {split!r} (it has: {', '.join(sorted(splits)) or 'none'})"
+        )
+
+
+def _hub(dataset_id: str, warn: Warn, split: str | None) -> Iterator[Found]:
     import datasets
 
     origin = "KernelBench" if dataset_id.lower() == "scalingintelligence/kernelbench" else dataset_id
@@ -109,14 +139,16 @@ def _hub(dataset_id: str, warn: Warn) -> Iterator[Found]:
         with mock.patch.multiple(
             datasets.config, create=True, USE_PARQUET_EXPORT=False, HF_UPDATE_DOWNLOAD_COUNTS=False
         ):
-            splits = datasets.load_dataset(dataset_id)
+            is_ours = {OUR_CONFIG, "attempts"} <= set(datasets.get_dataset_config_names(dataset_id))
+            splits = datasets.load_dataset(dataset_id, OUR_CONFIG if is_ours else None)
     except Exception as error:  # datasets passes on whatever its HTTP client and its readers raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{dataset_id} is no file or folder here, and the Hub did not serve it: {cause}") from None
-    for split, table in splits.items():
-        place = f"{dataset_id}, split {split}"
-        rows = (Row(f"{place}, row {number}", fields) for number, fields in enumerate(table, 1))
-        yield from _table(place, rows, _level_in(str(split)), origin, warn)
+    _require_split(dataset_id, split, set(map(str, splits)))
+    for name in [split] if split else splits:
+        place = f"{dataset_id}, split {name}"
+        rows = (Row(f"{place}, row {number}", fields) for number, fields in enumerate(splits[name], 1))
+        yield from _table(place, rows, _level_in(str(name)), None if is_ours else origin, warn)
 
 
 def _table(place: str, rows: Iterable[Row], level: int | None, origin: str | None, warn: Warn) -> Iterator[Found]:
@@ -129,20 +161,37 @@ def _table(place: str, rows: Iterable[Row], level: int | None, origin: str | Non
             faults.append(f"{row.place}: {row.error or f'it has no text under `code` (it has {columns})'}")
             continue
         any_code = True
-        name = str(fields.get("name", "")).strip().removesuffix(".py")
-        numbers = (_whole(fields.get(column)) for column in NUMBER_COLUMNS)
-        number = next((number for number in numbers if number is not None), _number_in(name))
-        stated = _whole(fields.get("level"))
-        credit = str(fields["origin"]) if "origin" in fields else origin
-        name = name or ("problem" if number is None else f"problem_{number}")
-        # A graph is believed only beside the id of this very code, which an edit would have changed.
-        has_graph = is_graph_id(fields.get("graph")) and fields.get("id") == Problem.from_code(code).id
-        labels = {"license": fields.get("license"), "graph": fields["graph"] if has_graph else None}
-        yield Found(row.place, code, name, level if stated is None else stated, number, credit, **labels)
+        yield _found(row.place, code, fields, level, origin)
     if not any_code:
         raise InputError(f"{place} holds no problems" + (f": {faults[0].removeprefix(place + ', ')}" if faults else ""))
     for fault in faults:
         warn(f"skipped {fault}")
+
+
+def _found(place: str, code: str, fields: dict[str, Any], level: int | None, origin: str | None) -> Found:
+    def text(*columns: str) -> str | None:
+        values = (fields.get(column, "") for column in columns)
+        texts = (", ".join(map(str, value)) if isinstance(value, list) else str(value).strip() for value in values)
+        return next(filter(None, texts), None)
+
+    name = (text("name", "problem_name", "module_name") or "").removesuffix(".py")
+    numbers = (_whole(fields.get(column)) for column in NUMBER_COLUMNS)
+    stated, origin = _whole(fields.get("level")), text("origin", "repo_name") or origin
+    # A graph is believed only beside the id of this very code, which an edit would have changed.
+    graph = next(filter(is_graph_id, map(fields.get, ("graph", "family"))), None)
+    is_current = graph and Problem.from_code(code).id in (fields.get("id"), fields.get("problem_id"))
+    return Found(
+        place,
+        code,
+        name,
+        level=level if stated is None else stated,
+        number=next((number for number in numbers if number is not None), _number_in(name)),
+        origin=origin,
+        license=text("license", "licence", "licenses", "problem_license") or KNOWN_LICENSES.get(origin or ""),
+        graph=graph if is_current else None,
+        entry_point=text("entry_point"),
+        is_row=True,
+    )
 
 
 def _whole(value: object) -> int | None:

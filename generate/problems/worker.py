@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from ...verify.process.supervisor import Context
-from .halving import shrink
-from .meta import graph_of
+from .meta import trace
+from .resizing import resize
 
-_TASKS: dict[str, Callable[..., dict[str, Any]]] = {"graph": lambda code: {"graph": graph_of(code)}, "resize": shrink}
+_TASKS: dict[str, Callable[..., dict[str, Any]]] = {"graph": trace, "resize": resize}
 _WARM_UP = """
 import torch
 Model, get_init_inputs, get_inputs = torch.nn.LayerNorm, lambda: [2], lambda: [torch.randn(2, 2).softmax(0) + 1]
@@ -25,7 +25,7 @@ Model, get_init_inputs, get_inputs = torch.nn.LayerNorm, lambda: [2], lambda: [t
 def main(context: Context) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    graph_of(_WARM_UP)  # Pay for PyTorch's lazy imports once, and not in every fork.
+    trace(_WARM_UP)  # Pay for PyTorch's lazy imports once, and not in every fork.
     context.channel.send_bytes(b"")
     while True:
         try:

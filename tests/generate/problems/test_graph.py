@@ -3,7 +3,7 @@
 import pytest
 from kernelgrove.generate.problems import load_problems, with_graphs
 from kernelgrove.generate.problems.identity import kernelbench_graphs
-from kernelgrove.generate.problems.meta import graph_of
+from kernelgrove.generate.problems.meta import trace
 from kernelgrove.schemas import Problem
 
 
@@ -22,6 +22,10 @@ class Model(nn.Module):
 get_init_inputs = lambda: [{size}]
 get_inputs = lambda: [torch.randn({size}, {size}, dtype=torch.{dtype}) for _ in "ab"]
 """
+
+
+def graph_of(code):
+    return trace(code)["graph"]
 
 
 def loop(steps):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.generate.problems.halving import shrink
+from kernelgrove.generate.problems.resizing import shrink
 
 LIMIT = 2**20
 TEMPLATE = """import torch

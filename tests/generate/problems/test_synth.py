@@ -8,7 +8,7 @@ import pytest
 from command_line import kernelgrove
 from kernelgrove.generate.problems import load_problems
 from kernelgrove.generate.problems.identity import kernelbench_graphs
-from kernelgrove.generate.problems.meta import graph_of
+from kernelgrove.generate.problems.meta import trace
 from kernelgrove.generate.problems.synth import SynthSettings, synthesize, write
 from kernelgrove.generate.problems.synth.attempt import attempt
 from kernelgrove.generate.problems.synth.compose import LAYOUTS, Composer
@@ -53,7 +53,7 @@ def test_the_file_has_at_full_size_the_graph_that_was_found_at_toy_size():
     tries = [attempt(SynthSettings(seed=5), number) for number in range(70)]
     written = [one for one in tries if isinstance(one, Written)]
     assert "PyTorch refuses it" not in tries and {one.level for one in written} == {1, 2, 3, 4}
-    assert [one.name for one in written if graph_of(one.code) != one.graph] == []
+    assert [one.name for one in written if trace(one.code)["graph"] != one.graph] == []
 
 
 @pytest.mark.parametrize(

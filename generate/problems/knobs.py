@@ -1,11 +1,9 @@
-"""Halve a problem's size constants until it fits. This runs the problem, so it belongs in the sandbox."""
+"""The numbers in a problem's text that may be sizes, and the text with other numbers in their place."""
 
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-
-from .meta import measure
+from dataclasses import dataclass, replace
 
 NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|value|factor|seed|vocab", re.IGNORECASE)
 
@@ -18,6 +16,8 @@ class Knob:
     value: int
     start: int
     end: int
+    axis: tuple[int, int] | None = None
+    """Its position in a shape that is written out in `get_inputs`, and that shape's length."""
 
     @property
     def least(self) -> int:
@@ -28,7 +28,7 @@ def find_knobs(code: str) -> list[Knob]:
     data = code.encode()
     line_starts = [0, 0, *(match.end() for match in re.finditer(b"\n", data))]
 
-    def within(name: str, node: ast.AST) -> Iterator[Knob]:
+    def within(name: str, node: ast.AST, axis: tuple[int, int] | None = None) -> Iterator[Knob]:
         if isinstance(node, ast.Assign):
             target = node.targets[0]
             if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
@@ -41,18 +41,26 @@ def find_knobs(code: str) -> list[Knob]:
         elif isinstance(node, ast.expr) and (number := _whole_number(node)) is not None:
             assert node.end_lineno is not None and node.end_col_offset is not None
             start, end = line_starts[node.lineno] + node.col_offset, line_starts[node.end_lineno] + node.end_col_offset
-            yield Knob(name, number, start, end)
+            yield Knob(name, number, start, end, axis)
         elif not isinstance(node, ast.ClassDef | ast.FunctionDef):
+            shape = _shape_in(node)
             for child in ast.iter_child_nodes(node):
-                yield from within(name, child)
+                yield from within(name, child, (shape.index(child), len(shape)) if child in shape else None)
 
     knobs: list[Knob] = []
     for node in ast.parse(code).body:
         if isinstance(node, ast.FunctionDef) and node.name in ("get_inputs", "get_init_inputs"):
-            knobs += [knob for statement in node.body for knob in within(node.name, statement)]
+            found = [knob for statement in node.body for knob in within(node.name, statement)]
+            knobs += found if node.name == "get_inputs" else [replace(knob, axis=None) for knob in found]
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            knobs += within("", node)
+            knobs += [replace(knob, axis=None) for knob in within("", node)]
     return [knob for knob in knobs if not NOT_A_SIZE.search(knob.name)]
+
+
+def _shape_in(node: ast.AST) -> list[ast.expr]:
+    """The numbers of `[4, 4]` or of `rand(4, 4)`."""
+    items = node.elts if isinstance(node, ast.List | ast.Tuple) else node.args if isinstance(node, ast.Call) else []
+    return items if all(_whole_number(item) is not None for item in items) else []
 
 
 def _whole_number(node: ast.expr) -> int | None:
@@ -69,36 +77,3 @@ def rewrite(code: str, values: dict[Knob, int]) -> str:
         if values[knob] != knob.value:
             data = data[: knob.start] + str(values[knob]).encode() + data[knob.end :]
     return data.decode()
-
-
-def shrink(code: str, max_bytes: int) -> dict[str, object]:
-    values = {knob: knob.value for knob in find_knobs(code)}
-    size, total = measure(code)
-    useless: set[tuple[Knob, ...]] = set()
-    while size > max_bytes:
-        free = [knob for knob in values if values[knob] // 2 >= knob.least]
-        if not (move := next((move for move in _moves(free, values) if move not in useless), None)):
-            break
-        halved = values | {knob: values[knob] // 2 for knob in move}
-        try:
-            new_size, new_total = measure(rewrite(code, halved))
-        except Exception:  # the model ties this size to another
-            new_size, new_total = size, total
-        if new_total < total and new_size <= size:
-            values, size, total = halved, new_size, new_total
-        else:
-            useless.add(move)
-    changes = [f"{knob.name} {knob.value} -> {value}" for knob, value in values.items() if value != knob.value]
-    return {"code": rewrite(code, values), "bytes": size, "changes": list(dict.fromkeys(changes))}
-
-
-def _moves(free: list[Knob], values: dict[Knob, int]) -> Iterator[tuple[Knob, ...]]:
-    """The largest first. Equal sizes go together if they can, so that a square stays square."""
-    groups = [knob for knob in free if "groups" in knob.name.lower()]
-    for value in sorted({values[knob] for knob in free if knob not in groups}, reverse=True):
-        equal = tuple(knob for knob in free if values[knob] == value and knob not in groups)
-        # A norm over groups of one or two channels would forget its input.
-        crowded = tuple(knob for knob in groups if value < 8 * values[knob])
-        yield equal + crowded
-        yield equal
-        yield from ((knob,) for knob in equal)
