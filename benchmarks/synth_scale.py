@@ -19,9 +19,9 @@ from pathlib import Path
 
 import psutil
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.generate.problems.identity import kernelbench_graphs
 from kernelgrove.generate.problems.sandboxed import run_sandboxed
 from kernelgrove.schemas import Problem
+from kernelgrove.schemas.graphs import kernelbench_graphs
 
 MAX_SECONDS_EACH, MAX_BYTES = 30 * 60 / 100_000, 2e9
 SAMPLE = 1000

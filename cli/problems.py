@@ -41,21 +41,24 @@ def problems(
       kernelgrove problems starters
       kernelgrove problems KernelBench --level 1 --ids 19-32 --max-bytes 64MB --check
     """
-    from ..generate.problems import load_problems, parse_bytes, parse_least_bytes, parse_numbers, with_graphs
+    from ..generate.problems import grow_toys, load_problems, parse_bytes, parse_least_bytes, parse_numbers, with_graphs
+    from ..generate.problems.sources import to_stderr
 
     if check and device is None:
         from ..verify import gpu_count
 
         device = "cuda" if gpu_count() else "cpu"
+    most = None if max_bytes is None else parse_bytes(max_bytes)
     found = load_problems(
         sources or [],
         levels=None if level is None else parse_numbers(level),
         ids=None if ids is None else parse_numbers(ids),
-        max_bytes=None if max_bytes is None else parse_bytes(max_bytes),
+        max_bytes=most,
         min_bytes=None if min_bytes is None else parse_least_bytes(min_bytes),
         split=split,
-        device=device,
     )
+    if device and min_bytes is None:
+        found = grow_toys(found, device, most, to_stderr)
     found = with_graphs(found) if graphs else found
     width = max(len(problem.name) for problem in found)
     verifiable = 0

@@ -4,9 +4,6 @@ from typing import Literal, Self
 
 from .base import Frozen, content_id
 
-GRAPH_PREFIX = "g1-"
-"""Begins each graph id. A change to how they are computed takes a new one, so that old and new are never compared."""
-
 
 class Problem(Frozen):
     """A KernelBench-format file: `Model`, `get_inputs` and `get_init_inputs`."""
@@ -19,20 +16,22 @@ class Problem(Frozen):
     level: int | None = None
     number: int | None = None
     origin: str | None = None
-    """Whom to credit: "KernelBench", "kernelgrove" or a Hub dataset id. Never a local path."""
+    """Whom to credit: "KernelBench", "kernelgrove", a Hub dataset id or a repository. Never a local path."""
     license: str | None = None
     """As its source states it."""
     graph: str | None = None
     """An id of its traced operator graph, equal for problems that differ only in spelling, sizes and constants."""
     folder: str | None = None
     """Where its file lay on the user's disk. Its code may read what is there. It is never exported."""
+    has_toy_sizes: bool = False
+    """Its source gives only token sizes, as KernelBook does, so a run grows it unless told not to."""
     variant_of: str | None = None
-    """The id of the full-size problem that this one was shrunk from."""
+    """The id of the problem that this one was shrunk or grown from."""
     variant_note: str | None = None
     """Which sizes the variant changed."""
 
     @classmethod
-    def from_code(cls, code: str, name: str = "problem", **labels: int | str | None) -> Self:
+    def from_code(cls, code: str, name: str = "problem", **labels: object) -> Self:
         """The same problem gets the same id however an editor saved it."""
         code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").strip("\n").rstrip() + "\n"
         return cls.model_validate({"id": content_id(code), "code": code, "name": name, **labels})

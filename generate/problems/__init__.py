@@ -3,5 +3,14 @@
 from .identity import with_graphs
 from .load import load_problems
 from .options import parse_bytes, parse_count, parse_least_bytes, parse_numbers
+from .variants import grow_toys
 
-__all__ = ["load_problems", "parse_bytes", "parse_count", "parse_least_bytes", "parse_numbers", "with_graphs"]
+__all__ = [
+    "grow_toys",
+    "load_problems",
+    "parse_bytes",
+    "parse_count",
+    "parse_least_bytes",
+    "parse_numbers",
+    "with_graphs",
+]

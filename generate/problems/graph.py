@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...schemas import content_id
-from ...schemas.problem import GRAPH_PREFIX
+from ...schemas.graphs import GRAPH_PREFIX
 
 CONSTANT = -1
 """In place of a node: a number, or a tensor that depends on no input and no parameter."""
@@ -179,7 +179,13 @@ def _classify(func: Any) -> tuple[str, str, bool]:
     return _SYNONYMS.get(name, name), kind, bool(target and target.is_write)
 
 
-class Tracer(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first operator would import torch._dynamo, which takes seconds.
+
+
+class Tracer(Watcher):
     """Use it under `inference_mode`, where operators such as `layer_norm` arrive whole, on every device alike."""
 
     def __init__(self, inputs: Any) -> None:

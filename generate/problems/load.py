@@ -4,11 +4,11 @@ import importlib.util
 import re
 from collections.abc import Collection, Sequence
 
-from ...schemas import Device, InputError, Problem
+from ...schemas import InputError, Problem
 from ...schemas.python_source import NOT_PYTHON, bound_names, parse_python
 from .modules import as_problem
 from .sources import Found, Warn, find, find_starters, to_stderr
-from .variants import WORTH_TIMING, resize_all
+from .variants import resize_all
 
 MAX_CODE_BYTES = 2**20
 REQUIRED = ("Model", "get_inputs", "get_init_inputs")
@@ -29,13 +29,10 @@ def load_problems(
     *,
     min_bytes: int | None = None,
     split: str | None = None,
-    device: Device | None = None,
 ) -> list[Problem]:
     """The distinct problems of the sources; the starters if there is none.
 
-    `split` chooses within datasets. Given a `device` and no `min_bytes`, a table's modules in KernelBook's style, whose
-    shapes are toys, grow to a size worth timing there.
-
+    `split` chooses within datasets. Problems over `max_bytes` or under `min_bytes` become variants of that size.
     A broken problem is passed to `warn` and left out. A source that cannot be read, or a choice that leaves no
     problem at all, raises `InputError`.
     """
@@ -51,39 +48,32 @@ def load_problems(
         found += of_source
 
     problems: dict[str, Problem] = {}
-    toys: set[str] = set()
     skipped: dict[str, list[str]] = {}
     for each in _choose(found, levels, ids):
         try:
-            problem, is_module = read_problem(each)
+            problem = read_problem(each)
             if re.search(r"^(from|import) transformers\b", problem.code, re.MULTILINE) and not _has_transformers():
                 raise Broken(NEEDS_TRANSFORMERS)
         except Broken as fault:
             skipped.setdefault(str(fault), []).append(each.place)
             continue
         problems.setdefault(problem.id, problem)
-        if is_module and each.is_row:
-            toys.add(problem.id)
     notes = [f"{_first_of(places)}: {fault}" for fault, places in skipped.items()]
     if not problems and len(notes) == 1:
         raise InputError(notes[0])
     for note in notes:
         warn(f"skipped {note}")
 
-    resized: dict[str, Problem | None] = {}
-    if device and min_bytes is None:
-        least = min(WORTH_TIMING[device], max_bytes or WORTH_TIMING[device])
-        resized |= resize_all([one for one in problems.values() if one.id in toys], least, max_bytes, warn)
+    kept = list(problems.values())
     if min_bytes or max_bytes is not None:
-        resized |= resize_all([one for one in problems.values() if one.id not in resized], min_bytes, max_bytes, warn)
-    kept = {one.id: one for one in (problems | resized).values() if one}
+        kept = resize_all(kept, min_bytes, max_bytes, warn)
     if not kept:
         raise InputError("every problem was skipped")
-    return list(kept.values())
+    return kept
 
 
-def read_problem(found: Found) -> tuple[Problem, bool]:
-    """The problem, and whether it was a module in KernelBook's style. Raises `Broken`."""
+def read_problem(found: Found) -> Problem:
+    """Raises `Broken`."""
     code, name, module = found.code.removeprefix("\ufeff"), found.name, None
     if len(code) > MAX_CODE_BYTES:
         raise Broken(f"it is larger than {MAX_CODE_BYTES >> 20} MiB")
@@ -100,10 +90,10 @@ def read_problem(found: Found) -> tuple[Problem, bool]:
         if missing := [required for required in REQUIRED if required not in defined]:
             raise Broken(f"it does not define {' or '.join(missing)}")
     labels = {key: getattr(found, key) for key in ("level", "number", "origin", "license", "folder", "graph")}
-    problem = Problem.from_code(code, name, **labels)
+    problem = Problem.from_code(code, name, **labels, has_toy_sizes=found.is_row and module is not None)
     if name in ("", "Model") and found.is_row:
         problem = problem.model_copy(update={"name": _name_for(problem)})
-    return problem, module is not None
+    return problem
 
 
 def _name_for(problem: Problem) -> str:

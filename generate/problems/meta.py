@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.fx.experimental._config
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from .graph import Tracer, tensors_in
+from .graph import Tracer, Watcher, tensors_in
 
 _READS_A_VALUE = ("item", "_local_scalar_dense", "is_nonzero")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _pretrained: dict[str, torch.nn.Module] = {}
 
 
-class _Results(TorchDispatchMode):
+class _Results(Watcher):
     """Notes the size of every tensor that is computed."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from ...schemas import InputError, Problem
-from .identity import is_graph_id
+from ...schemas.graphs import is_graph_id
 from .tables import TABLE_SUFFIXES, Row, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"

@@ -149,7 +149,9 @@ class Composer:
             gate = self.one(_layer(draft, x.branch("gate"), width, "gate"), {"activation": 1}, _keeps_shape)
         value = _layer(draft, x.branch("value"), width, "value")
         kind = "convolution" if x.space else "projection"
-        draft.tell(f"Gated{words(told)[0]}", f"a {kind} that is gated by {phrases(told)} of another")
+        draft.tell(
+            f"Gated{words(told)[0]}", f"two {kind}s, of which one goes through {phrases(told)} and gates the other"
+        )
         self.last = "arithmetic"
         return replace(draft.step(value.branch(x.home), f"{gate} * {value}", passes=1.5), facts=x.facts & {"pooled"})
 

@@ -101,7 +101,7 @@ def _forward_body(draft: Draft, result: Value) -> list[str]:
 
 def _summary(draft: Draft) -> list[str]:
     steps = [phrase for _, phrase in draft.story]
-    if not draft.title and len(steps) <= 3 and sum(map(len, steps)) < 160:
+    if not draft.title and len(steps) <= 3 and sum(map(len, steps)) < 130 and "," not in "".join(steps):
         sentence = ", then ".join(steps)
         lines = textwrap.wrap(f"{sentence[0].upper()}{sentence[1:]}.", WIDTH - 14)
         return [f'"""{lines[0]}"""'] if len(lines) == 1 else ['"""', *lines, '"""']

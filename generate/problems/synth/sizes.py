@@ -68,15 +68,15 @@ MACHINES: dict[Device, Machine] = {
         least_ms=0.42,
         roomy_elements=2**26,
     ),
-    # Two x86 cores with no half-precision arithmetic.
+    # One or two x86 cores that have no half-precision arithmetic.
     "cpu": Machine(
-        bytes_per_ms=12e6,
+        bytes_per_ms=10e6,
         flops_per_ms={
-            "matmul": (60e6, 4e6),
-            "unaligned": (50e6, 4e6),
-            "convolution": (40e6, 3e6),
-            "direct": (4e6, 1e6),
-            "attention": (30e6, 4e6),
+            "matmul": (30e6, 2.5e6),
+            "unaligned": (30e6, 2.2e6),
+            "convolution": (30e6, 1.6e6),
+            "direct": (8e6, 0.9e6),
+            "attention": (10e6, 1.5e6),
         },
         aim_ms=(1.0, 3.0),
         least_ms=0.8,

@@ -15,7 +15,8 @@ from typing import Any
 import loky
 
 from ....schemas import InputError, Problem
-from ..identity import kernelbench_graphs, with_graphs
+from ....schemas.graphs import kernelbench_graphs
+from ..identity import with_graphs
 from ..load import load_problems
 from ..sources import Warn, to_stderr
 from .settings import SynthSettings, Written
@@ -129,8 +130,11 @@ def _tries(settings: SynthSettings, count: int) -> Generator[Written | str, None
 
 
 def _attempts(settings: SynthSettings, numbers: range) -> list[Written | str]:
-    from .attempt import attempt  # Only workers need torch.
+    import torch  # Only workers need it.
 
+    from .attempt import attempt
+
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]  # Its set-up outweighs a toy convolution.
     return [attempt(settings, number) for number in numbers]
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 from kernelgrove.generate.problems import load_problems, with_graphs
-from kernelgrove.generate.problems.identity import kernelbench_graphs
 from kernelgrove.generate.problems.meta import trace
 from kernelgrove.schemas import Problem
+from kernelgrove.schemas.graphs import kernelbench_graphs
 
 
 def problem(body, members="pass", size=8, dtype="float32"):

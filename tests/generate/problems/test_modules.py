@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from kernelgrove.generate.problems import load_problems, with_graphs
+from kernelgrove.generate.problems import grow_toys, load_problems, with_graphs
 from kernelgrove.generate.problems.meta import measure
 from kernelgrove.generate.problems.resizing import grow
 
@@ -94,10 +94,10 @@ def test_a_graph_in_a_row_is_not_believed_after_an_edit(tmp_path):
 def test_a_tables_toy_modules_grow_for_the_device_and_other_problems_stay(tmp_path):
     (starter,) = load_problems([], levels=[1], ids=[1])
     source = table(tmp_path, {"python_code": module()}, {"code": starter.code})
-    (toy, _), (grown, same) = load_problems(source), load_problems(source, device="cpu")
+    (toy, _), (grown, same) = load_problems(source), grow_toys(load_problems(source), "cpu", None, print)
     assert (grown.name, grown.variant_of, same.id) == ("Net_grown", toy.id, starter.id)
     assert 2**22 <= measure(grown.code).peak <= 2**23 and "width 4 -> " in grown.variant_note
-    assert load_problems(source, device="cpu", min_bytes=0)[0] == toy
+    assert toy.has_toy_sizes and not grown.has_toy_sizes
 
 
 def test_growing_keeps_what_is_no_size_and_what_the_model_ties(tmp_path):

@@ -7,7 +7,6 @@ import re
 import pytest
 from command_line import kernelgrove
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.generate.problems.identity import kernelbench_graphs
 from kernelgrove.generate.problems.meta import trace
 from kernelgrove.generate.problems.synth import SynthSettings, synthesize, write
 from kernelgrove.generate.problems.synth.attempt import attempt
@@ -18,6 +17,7 @@ from kernelgrove.generate.problems.synth.probe import Dropped, Probe
 from kernelgrove.generate.problems.synth.render import for_user
 from kernelgrove.generate.problems.synth.settings import Written
 from kernelgrove.schemas import InputError, VerifySettings
+from kernelgrove.schemas.graphs import kernelbench_graphs
 from kernelgrove.verify import Verifier
 
 

@@ -82,7 +82,7 @@ def gather_features(draft: Draft, x: Value) -> Value:
     return draft.step(x, f"torch.gather({x}, -1, {draft.indices('index', x.shape, x.width)})", passes=2.8)
 
 
-@indexing("Permute", "a given permutation of the {width}", avoids="", keeps="affine squashed ties", gives="")
+@indexing("Permute", "a given permutation of the {width}", keeps="squashed ties", gives="")
 def permute_width(draft: Draft, x: Value) -> Value:
     order = draft.input("order", (x.width,), "torch.randperm({shape})", "a permutation")
     return draft.step(x, f"torch.index_select({x}, {x.axis}, {order})", passes=2.2)

@@ -64,7 +64,8 @@ def lora(draft: Draft, x: Value) -> Value:
 def block_diagonal(draft: Draft, x: Value) -> Value:
     draft.require(draft.divides(8, x.width))
     blocks = draft.named("num_blocks", draft.pick(4, 8), 2)
-    size = f"{x.width} // {blocks}"
+    full, toy = draft.values(f"{x.width} // {blocks}")
+    size = draft.named("block_width", full, toy)
     weight = _weight(draft, "block_weight", blocks, size, size, fan_in=size)
     draft.matmul(_rows(draft, x), x.width, size)
     draft.line(f"blocks = {x}.unflatten(-1, (self.{blocks}, -1))")

@@ -114,9 +114,17 @@ def _scan(name: str, what: str, template: str, passes: float, **traits: Any) -> 
         return draft.step(x, template.format(x=x, dim=1 if x.layout == "tokens" else -1), passes=passes)
 
 
-_scan("Cumsum", "a cumulative sum", "torch.cumsum({x}, dim={dim})", 1.8, weight=2)
-_scan("ReverseCumsum", "a reverse cumulative sum", "{x}.flip({dim}).cumsum(dim={dim}).flip({dim})", 4)
-_scan("ExclusiveCumsum", "an exclusive cumulative sum", "torch.cumsum({x}, dim={dim}) - {x}", 3.3, weight=0.7)
+_FOLDS = "affine pooled"
+_scan("Cumsum", "a cumulative sum", "torch.cumsum({x}, dim={dim})", 1.8, weight=2, avoids=_FOLDS)
+_scan("ReverseCumsum", "a reverse cumulative sum", "{x}.flip({dim}).cumsum(dim={dim}).flip({dim})", 4, avoids=_FOLDS)
+_scan(
+    "ExclusiveCumsum",
+    "an exclusive cumulative sum",
+    "torch.cumsum({x}, dim={dim}) - {x}",
+    3.3,
+    weight=0.7,
+    avoids=_FOLDS,
+)
 _scan("LogCumsumExp", "a cumulative log-sum-exp", "torch.logcumsumexp({x}, dim={dim})", 4, weight=0.7)
 _scan(
     "Cummax", "a running maximum", "torch.cummax({x}, dim={dim}).values", 4, gives="wild ties", avoids="squashed pooled"
