@@ -38,6 +38,8 @@ def find_knobs(code: str) -> list[Knob]:
                 yield from within(ast.unparse(target), node.value)
         elif isinstance(node, ast.AnnAssign) and node.value:
             yield from within(ast.unparse(node.target), node.value)
+        elif isinstance(node, ast.keyword) and node.arg and node.arg != "size":
+            yield from within(node.arg, node.value)
         elif isinstance(node, ast.expr) and (number := _whole_number(node)) is not None:
             assert node.end_lineno is not None and node.end_col_offset is not None
             start, end = line_starts[node.lineno] + node.col_offset, line_starts[node.end_lineno] + node.end_col_offset

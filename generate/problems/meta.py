@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.fx.experimental._config
+from torch.overrides import TorchFunctionMode
 
 from .graph import Tracer, Watcher, tensors_in
 
@@ -35,6 +36,23 @@ class _Results(Watcher):
         return result
 
 
+class _Here(TorchFunctionMode):
+    """Whatever device the problem asks for, it gets this one. The sandbox has no GPU."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def here(value: Any) -> Any:
+            is_device = isinstance(value, torch.device) or (isinstance(value, str) and value.startswith("cuda"))
+            return torch.device(self._device) if is_device else value
+
+        if func is torch.Tensor.cuda:
+            return args[0]
+        return func(*map(here, args), **{name: here(value) for name, value in (kwargs or {}).items()})
+
+
 def _one_step(func: Any, sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
     """One step gives the shapes, and all of them would take a minute."""
     output, *states = func(sequence.narrow(1 if rest[-1] else 0, 0, 1), *rest)
@@ -45,7 +63,7 @@ def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
     problem = sys.modules["problem"] = types.ModuleType("problem")
     problem.__file__ = os.path.abspath("problem.py")
-    with torch.device(device), _Results():
+    with torch.device(device), _Here(device), _Results():
         exec(compile(code, "problem", "exec"), problem.__dict__)
         settings, inputs = problem.get_init_inputs(), list(problem.get_inputs())
         if "from_pretrained" not in code:
@@ -67,7 +85,7 @@ def trace(code: str) -> dict[str, Any]:
 def _trace_on(code: str, device: str) -> dict[str, Any]:
     torch.backends.mha.set_fastpath_enabled(False)
     model, inputs = _construct(code, device)
-    with torch.device(device), torch.inference_mode(), _Results(), Tracer(inputs) as tracer:
+    with torch.device(device), _Here(device), torch.inference_mode(), _Results(), Tracer(inputs) as tracer:
         outputs = model.eval()(*inputs)
     given, returned = list(tensors_in(inputs)), list(tensors_in(outputs))
     return {
@@ -90,7 +108,7 @@ class Size(NamedTuple):
 def measure(code: str) -> Size:
     model, inputs = _construct(code, "meta")
     held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
-    with torch.device("meta"), torch.no_grad(), _Results() as results:
+    with torch.device("meta"), _Here("meta"), torch.no_grad(), _Results() as results:
         model(*inputs)
     return Size(held + max(results.sizes), held + sum(results.sizes), results.calls)
 

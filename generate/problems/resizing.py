@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .knobs import Knob, find_knobs, rewrite
-from .meta import measure
+from .meta import Size, measure
 
 Answer = dict[str, Any]
 TOY = 16
@@ -35,12 +35,8 @@ def shrink(code: str, max_bytes: int) -> Answer:
         if not (move := next((move for move in _moves(free, values) if move not in useless), None)):
             break
         halved = values | {knob: values[knob] // 2 for knob in move}
-        try:
-            new_size, new_total, _ = measure(rewrite(code, halved))
-        except Exception:  # the model ties this size to another
-            new_size, new_total = size, total
-        if new_total < total and new_size <= size:
-            values, size, total = halved, new_size, new_total
+        if (found := _try(code, halved)) and found.total < total and found.peak <= size:
+            values, size, total = halved, found.peak, found.total
         else:
             useless.add(move)
     return _answer(code, values, size)
@@ -66,12 +62,9 @@ def grow(code: str, min_bytes: int, max_bytes: int) -> Answer:
     def multiply(move: set[Knob], factor: int) -> bool:
         nonlocal values, now
         larger = values | {knob: values[knob] * factor for knob in move}
-        try:
-            found = measure(rewrite(code, larger))
-        except Exception:  # the model ties this size to another
-            return False
+        found = _try(code, larger)
         # More calls mean a longer loop in Python, and not more work for each kernel.
-        if found.peak <= max_bytes and found.total > now.total and found.calls <= now.calls:
+        if found and found.peak <= max_bytes and found.total > now.total and found.calls <= now.calls:
             values, now = larger, found
             return True
         return False
@@ -113,7 +106,18 @@ def grow(code: str, min_bytes: int, max_bytes: int) -> Answer:
     ):
         while first_that_works([move], 4) or first_that_works([move], 2):
             pass
+    for knob in values:  # A number that grew along with the widths, and changed no size, means something else.
+        if not knob.axis and values[knob] != knob.value and _try(code, values | {knob: knob.value}) == now:
+            values[knob] = knob.value
     return _answer(code, values, now.peak)
+
+
+def _try(code: str, values: dict[Knob, int]) -> Size | None:
+    """None if the model ties one of these sizes to another."""
+    try:
+        return measure(rewrite(code, values))
+    except Exception:
+        return None
 
 
 def _answer(code: str, values: dict[Knob, int], size: int) -> Answer:

@@ -36,6 +36,7 @@ SAME = {
     "product": [
         problem("return a @ b"),
         problem("return torch.matmul(a, b)", size=4096, dtype="bfloat16"),
+        problem("return a.cuda() @ b.to('cuda:0')"),
         problem("return torch.mm(b, a.T.contiguous())"),
         problem("return torch.einsum('ij,jk->ik', a, b)"),
         problem("return torch.bmm(a[None], b[None])[0]"),
@@ -64,7 +65,7 @@ SAME = {
     "no residual": [problem("return b + a.sin().exp().cos().tanh().erf()")],
     "one order": [problem("return a.exp().sin()")],
     "another order": [problem("return a.sin().exp()")],
-    "scale": [problem("return a * 3"), problem("return -a")],
+    "scale": [problem("return a * 3"), problem("return -a"), problem("return a * torch.ones(1, device='cuda')")],
     "multiply": [problem("return a * b")],
     "maximum": [problem("return a.max(1)[0]"), problem("return a.amax(0)")],
     "index of the maximum": [problem("return a.max(1)[1]"), problem("return a.argmax(0)")],

@@ -102,13 +102,13 @@ def test_a_tables_toy_modules_grow_for_the_device_and_other_problems_stay(tmp_pa
 
 def test_growing_keeps_what_is_no_size_and_what_the_model_ties(tmp_path):
     layers = "nn.Sequential(*(nn.Conv2d(channels, channels, kernel_size, padding=2) for _ in range(num_layers)))"
-    settings = "[[], {'channels': 4, 'kernel_size': 4, 'num_layers': 2}]"
-    free = module(parameters="channels, kernel_size, num_layers", layer=layers, settings=settings)
+    settings = "[[], {'channels': 4, 'kernel_size': 4, 'num_layers': 2, 'token': 4}]"
+    free = module(parameters="channels, kernel_size, num_layers, token", layer=layers, settings=settings)
     tied = module(parameters="", layer="nn.Conv2d(4, 8, 1)", settings="[[], {}]")
     free, tied = (
         grow(one.code, 2**22, 2**23) for one in load_problems(table(tmp_path, {"code": free}, {"code": tied}))
     )
-    assert "channels 4 -> 64" in free["changes"] and not any("kernel" in c or "layers" in c for c in free["changes"])
+    assert [change for change in free["changes"] if "get_inputs" not in change] == ["channels 4 -> 64"]
     with torch.no_grad():
         assert run(free["code"]).shape[1] == 64 and run(tied["code"]).shape[1] == 8
     assert min(free["bytes"], tied["bytes"]) >= 2**22
