@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from ...schemas import Problem, content_id
+from ...schemas import Problem, content_id, weights
 from ..attempts import Attempt
 from ..runs import Runs
 from ..scrub import Scrubber
@@ -15,7 +15,10 @@ from ..winners import trail
 from .summary import BestKernel
 
 DROPIN = Path(__file__).parent / "dropin"
-_VERIFIER_MATCHING = Path(__file__).parents[2] / "verify/candidate/weights.py"
+_COPIED = [
+    *(DROPIN / f"{name}.py" for name in ("dispatcher", "instance", "loader", "updates", "watch")),
+    Path(weights.__file__),
+]
 _ASKS_FOR_THE_STREAM = re.compile(r"current_stream|getCurrentCUDAStream|CurrentRawStream|@triton")
 
 
@@ -31,15 +34,9 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
         "stale_buffers": verdict.stale_buffers,
         "default_stream_only": kernel.device == "cuda" and not _ASKS_FOR_THE_STREAM.search(winner.code or ""),
     }
-    # The verifier's own way of matching weights is copied, so that a package cannot match them otherwise.
-    matching = _VERIFIER_MATCHING.read_text(encoding="utf-8").replace("..device.tensors", ".watch")
     files = {
         "__init__.py": (DROPIN / "entry.py").read_bytes(),
-        **{
-            f"{name}.py": (DROPIN / f"{name}.py").read_bytes()
-            for name in ("dispatcher", "instance", "loader", "updates", "watch")
-        },
-        "weights.py": matching.encode(),
+        **{path.name: path.read_bytes() for path in _COPIED},
         "kernel.py": _encoded(winner.code or ""),
         "reference.py": _encoded(problem.code),
         "verified.json": _encoded(as_json(verified)),

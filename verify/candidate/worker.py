@@ -13,6 +13,7 @@ import torch
 from torch.utils import cpp_extension
 
 from ...schemas import Device, KernelProfile
+from ...schemas.weights import match_weights
 from ..build.diagnostics import first_errors
 from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
@@ -30,7 +31,6 @@ from .guard import Guard
 from .own_code import CpuCode, CudaCode, short_name
 from .protocol import Answer, CallForward, Deliver, End, Failure, Instantiate, LoadCandidate, Manner, Trace
 from .provenance import Provenance
-from .weights import match_weights
 
 _MISSING_RUNTIME = re.compile(r"libcudart[\w.]*: cannot open shared object file")
 
@@ -147,7 +147,8 @@ class _Worker:
         shape_lazy_weights(model, theirs)
         ours = state_of(model)
         if self._places is None:
-            self._places = match_weights(theirs, ours, request.parameters)
+            learnt = {name for name, one in ours.items() if isinstance(one, torch.nn.Parameter)}
+            self._places = match_weights(theirs, ours, request.parameters, learnt)
         for name, place in self._places.items():
             ours[place].copy_(theirs[name].reshape(ours[place].shape))
         synchronize(self._device)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .loader import Loader, Unusable
 from .updates import restore, shares_memory
 from .watch import Watch, state_of
-from .weights import match_weights
+from .weights import match_weights  # schemas/weights.py, which is put beside this file
 
 # The first call's comparison catches a kernel that misfires on this machine. Precision was the verifier's job.
 GROSS_ERROR = 0.03
@@ -42,7 +42,9 @@ class Instance:
                 name: name for name, one in self._theirs.items() if name in ours and ours[name].shape == one.shape
             }
             if len(places) < len(self._theirs):
-                places = match_weights(state_of(_construct(problem.Model, problem).to(device)), ours, self._parameters)
+                initial = state_of(_construct(problem.Model, problem).to(device))
+                learnt = {name for name, one in ours.items() if isinstance(one, torch.nn.Parameter)}
+                places = match_weights(initial, ours, self._parameters, learnt)
             for name, place in places.items():
                 ours[place].copy_(self._theirs[name].reshape(ours[place].shape))
         self._ours = {name: ours[place] for name, place in places.items()}

@@ -1,14 +1,13 @@
 """Finding each weight's place in a candidate that names them otherwise."""
 
 import torch
-from kernelgrove.verify.candidate.weights import match_weights
-from torch.nn import Parameter
+from kernelgrove.schemas.weights import match_weights
 
 FIRST, SECOND, ONES, ZEROS = torch.arange(4.0), torch.arange(4.0) + 9, torch.ones(4), torch.zeros(4)
 
 
 def places(theirs, ours):
-    return match_weights(theirs, {name: Parameter(values) for name, values in ours.items()}, frozenset(theirs))
+    return match_weights(theirs, ours, set(theirs), set(ours))
 
 
 def test_full_names_outrank_values():
@@ -31,7 +30,7 @@ def test_ones_and_zeros_outrank_order():
 
 
 def test_a_constant_buffer_does_not_go_into_one_that_holds_something_else():
-    assert match_weights({"bn.running_var": ONES}, {"table": FIRST}, frozenset()) == {}
-    assert match_weights({"bn.running_var": ONES}, {"table": FIRST, "var": ONES}, frozenset()) == {
+    assert match_weights({"bn.running_var": ONES}, {"table": FIRST}, set(), set()) == {}
+    assert match_weights({"bn.running_var": ONES}, {"table": FIRST, "var": ONES}, set(), set()) == {
         "bn.running_var": "var"
     }

@@ -1,14 +1,20 @@
-"""Finds the place of each of the reference's weights in a candidate."""
+"""The rule that finds the place of each of the reference's weights in a candidate.
 
-from collections.abc import Callable
+The verifier and every kernel package must agree on it. Packages get this very file, so it imports nothing of ours.
+"""
 
-import torch
+from collections.abc import Callable, Mapping, Set
+from typing import Any
 
-from ..device.tensors import Tensors
+Tensors = Mapping[str, Any]
+"""By name. Only their own methods are used, since `schemas` does not import torch."""
 
 
-def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) -> dict[str, str]:
-    """The candidate's name for each of the reference's names. Both hold their initial values, from the same seed."""
+def match_weights(theirs: Tensors, ours: Tensors, parameters: Set[str], our_parameters: Set[str]) -> dict[str, str]:
+    """The candidate's name for each of the reference's names. Both hold their initial values, from the same seed.
+
+    `parameters` and `our_parameters` name those of each side that are no buffers.
+    """
     places: dict[str, str] = {}
 
     def same_name(a: str, b: str) -> bool:
@@ -16,7 +22,7 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
 
     def same_values(a: str, b: str) -> bool:
         x, y = theirs[a].flatten(), ours[b].flatten()
-        return x.shape == y.shape and x.dtype == y.dtype and torch.equal(x, y.to(x.device))
+        return x.shape == y.shape and x.dtype == y.dtype and bool(x.equal(y.to(x.device)))
 
     def is_random(a: str) -> bool:
         return bool((theirs[a] != theirs[a].flatten()[0]).any())
@@ -26,7 +32,7 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
 
     def same_role(a: str, b: str) -> bool:
         same_kind = theirs[a].is_floating_point() == ours[b].is_floating_point()
-        return same_kind and (a in parameters) == isinstance(ours[b], torch.nn.Parameter)
+        return same_kind and (a in parameters) == (b in our_parameters)
 
     def pair(fits: Callable[[str, str], bool]) -> None:
         taken = set(places.values())
@@ -40,7 +46,7 @@ def match_weights(theirs: Tensors, ours: Tensors, parameters: frozenset[str]) ->
     def pair_in_order() -> None:
         """If the parameters that are left line up, and no initial 0 or 1 speaks against it."""
         left = [name for name in theirs if name in parameters and name not in places]
-        free = [b for b in ours if isinstance(ours[b], torch.nn.Parameter) and b not in places.values()]
+        free = [b for b in ours if b in our_parameters and b not in places.values()]
         pairs = list(zip(left, free, strict=False))
         if len(left) == len(free) and all(same_shape(a, b) and (is_random(a) or same_values(a, b)) for a, b in pairs):
             places.update(pairs)
