@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint schemas
+.PHONY: run test quick lint schemas
 
 run: .venv/installed
 	$(BIN)/kernelgrove run --out runs/starters --rounds 1 --ideas 2 --branches 1 --beam 1 --no-compile-baseline
 
 test: .venv/installed
 	$(BIN)/pytest
+
+quick: .venv/installed
+	$(BIN)/pytest --quick
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,13 +2,15 @@
 
 import dataclasses
 import json
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from . import options
+
 
 def doctor(
-    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Default: cuda if there is a GPU.")] = None,
+    device: Annotated[options.Devices | None, typer.Option(help="Default: cuda if there is a GPU.")] = None,
     model: Annotated[str | None, typer.Option(help="Check that the endpoint serves this model.")] = None,
     base_url: Annotated[str | None, typer.Option(help="Default: $OPENAI_BASE_URL.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a check.")] = False,

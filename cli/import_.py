@@ -1,19 +1,20 @@
 """`kernelgrove import`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from . import options
 
 
+@options.with_judging_options
 def import_(
     source: Annotated[
         Path,
         typer.Argument(
             metavar="FILE_OR_FOLDER",
-            help="JSONL, JSON or parquet with a problem and a kernel in each row, a KernelBench runs/ folder, "
+            help="JSONL, JSON, CSV or parquet with a problem and a kernel in each row, a KernelBench runs/ folder, "
             "or a dataset of ours.",
         ),
     ],
@@ -24,16 +25,8 @@ def import_(
         list[str] | None,
         typer.Option(metavar="SOURCE", help="The problems of a runs/ folder. Default: the checkout that holds it."),
     ] = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    mode: options.Mode = None,
-    timeout: options.Timeout = None,
-    recheck: options.Recheck = None,
-    compile_baseline: options.CompileBaseline = None,
-    address: options.Address = None,
-    gpus: options.Gpus = None,
-    allow_unconfined: options.AllowUnconfined = None,
     as_json: options.AsJson = False,
+    **judging: Any,
 ) -> None:
     """Verify kernels made elsewhere into a run, trusting no recorded verdict.
 
@@ -45,18 +38,7 @@ def import_(
     from .. import generate
     from .terminal import attend
 
-    settings = generate.load_settings(
-        sources=problems,
-        device=device,
-        precision=precision,
-        mode=mode,
-        timeout=timeout,
-        recheck=recheck,
-        compile_baseline=compile_baseline,
-        address=address,
-        gpus=gpus,
-        allow_unconfined=allow_unconfined,
-    )
+    settings = generate.load_settings(sources=problems, **judging)
     attend(
         out,
         settings,

@@ -1,16 +1,24 @@
-"""The options that `run` and `import` share. None leaves the choice to the config file, or to the default."""
+"""The options that several commands share. None leaves the choice to the config file, or to the default."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
+Command = TypeVar("Command", bound=Callable[..., None])
+
+# As in `schemas`, which takes too long to import for `--help`. A test keeps the two alike.
+Devices = Literal["cpu", "cuda"]
+Backends = Literal["cpp", "cuda", "triton"]
+Precisions = Literal["fp32", "reduced", "loose"]
+Modes = Literal["train", "eval"]
+
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder. One that exists is resumed or extended.")]
-Device = Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Default: the run's, else cuda if there is a GPU.")]
-Precision = Annotated[
-    Literal["fp32", "reduced", "loose"] | None, typer.Option(help="The least exact class to accept. Default: reduced.")
-]
-Mode = Annotated[Literal["train", "eval"] | None, typer.Option(help="The mode that models run in. Default: train.")]
+Device = Annotated[Devices | None, typer.Option(help="Default: the run's, else cuda if there is a GPU.")]
+Precision = Annotated[Precisions | None, typer.Option(help="The least exact class to accept. Default: reduced.")]
+Mode = Annotated[Modes | None, typer.Option(help="The mode that models run in. Default: train.")]
 Timeout = Annotated[float | None, typer.Option(metavar="S", help="For one call of a candidate. Default: 30.")]
 Recheck = Annotated[bool | None, typer.Option("--recheck/--no-recheck", help="Measure winners again. Default: yes.")]
 CompileBaseline = Annotated[
@@ -25,3 +33,26 @@ AllowUnconfined = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings by these names. Options override it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+_FOR_JUDGING = {
+    "device": Device,
+    "precision": Precision,
+    "mode": Mode,
+    "timeout": Timeout,
+    "recheck": Recheck,
+    "compile_baseline": CompileBaseline,
+    "address": Address,
+    "gpus": Gpus,
+    "allow_unconfined": AllowUnconfined,
+}
+
+
+def with_judging_options(command: Command) -> Command:
+    """For a command that judges kernels into a run. Its `**judging` gets the options, under their settings' names."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _FOR_JUDGING.items()]
+    command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ |= _FOR_JUDGING
+    return command

@@ -1,7 +1,7 @@
 """`kernelgrove run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -12,14 +12,15 @@ if TYPE_CHECKING:
     from ..generate import Estimate, Settings
 
 
+@options.with_judging_options
 def run(
     out: options.Out,
     sources: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE]...",
-            help="Problems: a KernelBench checkout, a folder, a .py, JSONL, JSON or parquet file, or a Hub dataset id. "
-            "Default: the run's own, else the starters.",
+            help="Problems: a KernelBench checkout, a folder, a .py, JSONL, JSON, CSV or parquet file, "
+            "or a Hub dataset id. Default: the run's own, else the starters.",
         ),
     ] = None,
     level: Annotated[list[str] | None, Option(help="Only these levels, such as 1,2. Repeatable.")] = None,
@@ -36,7 +37,7 @@ def run(
         int | None, Option(help="Stop after so many rounds with no gain; 0: never. Default: 3.")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the first search on each problem. Default: 0.")] = None,
-    backend: Annotated[Literal["cpp", "cuda", "triton"] | None, Option(help="Default: the device's own.")] = None,
+    backend: Annotated[options.Backends | None, Option(help="Default: the device's own.")] = None,
     model: Annotated[
         list[str] | None, Option(help="Writes the kernels. Searches take several in turn. Default: the built-in rules.")
     ] = None,
@@ -54,18 +55,10 @@ def run(
     start: Annotated[list[str] | None, Option(metavar="[NAME=]FILE", help="A starting kernel of your own.")] = None,
     prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates that override ours.")] = None,
     counters: Annotated[bool | None, Option("--counters/--no-counters", help="Show Nsight Compute counters.")] = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    mode: options.Mode = None,
-    timeout: options.Timeout = None,
-    recheck: options.Recheck = None,
-    compile_baseline: options.CompileBaseline = None,
-    address: options.Address = None,
-    gpus: options.Gpus = None,
-    allow_unconfined: options.AllowUnconfined = None,
     config: options.Config = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate requests, tokens and cost.")] = False,
     as_json: options.AsJson = False,
+    **judging: Any,
 ) -> None:
     """Search for fast kernels, then write the dataset. The same command resumes a run.
 
@@ -76,11 +69,11 @@ def run(
 
     Exit status: 0 done, 1 failed, 2 bad input, 3 paused (for budget, batch replies, a GPU or a signal).
     """
-    given = {name: value for name, value in locals().items() if name not in ("out", "dry_run", "as_json")}
+    given = {name: value for name, value in locals().items() if name not in ("out", "dry_run", "as_json", "judging")}
     from .. import generate
     from .terminal import Terminal, attend
 
-    settings = generate.load_settings(**given)
+    settings = generate.load_settings(**given, **judging)
     if dry_run:
         estimate = generate.dry_run(out, settings, listener=Terminal(settings))
         typer.echo(estimate.model_dump_json() if as_json else _described(estimate, settings))

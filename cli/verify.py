@@ -2,7 +2,7 @@
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,11 +15,9 @@ if TYPE_CHECKING:
 def verify(
     problem: Annotated[Path, typer.Argument(help="A file with Model, get_inputs and get_init_inputs.")],
     candidates: Annotated[list[Path], typer.Argument(help="Python files that define ModelNew, or saved replies.")],
-    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Default: cuda if there is a GPU.")] = None,
-    precision: Annotated[
-        Literal["fp32", "reduced", "loose"], typer.Option(help="The least exact class to accept.")
-    ] = "reduced",
-    mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode.")] = "train",
+    device: Annotated[options.Devices | None, typer.Option(help="Default: cuda if there is a GPU.")] = None,
+    precision: Annotated[options.Precisions, typer.Option(help="The least exact class to accept.")] = "reduced",
+    mode: Annotated[options.Modes, typer.Option(help="The models' mode.")] = "train",
     timeout: Annotated[float, typer.Option(min=0.001, max=1e6, help="Seconds for one call of a candidate.")] = 30,
     build_timeout: Annotated[float, typer.Option(min=0.001, max=1e5, help="Seconds for one build.")] = 600,
     allow_unconfined: options.AllowUnconfined = None,
@@ -69,7 +67,7 @@ def _in_words(verdict: "Verdict") -> str:
     eager = verdict.timing.eager
     notes = [f"{verdict.timing.candidate_ms:.4g} ms against {eager.baseline_ms:.4g} ms"]
     if (own := f"{verdict.timing.on_own_draw.median:.2f}") != f"{eager.median:.2f}":
-        notes.append(f"that is on {verdict.timing.timed_on} data, and {own}x on the problem's own draw")
+        notes.append(f"lowest on {verdict.timing.timed_on}; {own}x on the problem's own draw")
     if verdict.own_kernel_share is not None:
         notes.append(f"{verdict.own_kernel_share:.0%} in its own kernels")
     if verdict.timing.below_floor:

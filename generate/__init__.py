@@ -1,4 +1,4 @@
-"""The search: problem sources, authors, prompts, budget and the Ray actors.
+"""Runs: problems go through searches, whose kernels are verified on a Ray cluster, into a run log.
 
 from kernelgrove.generate import Settings, run
 

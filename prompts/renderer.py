@@ -11,7 +11,19 @@ from typing import Any
 
 import jinja2
 
-from ..schemas import Hardware, Idea, InputError, Message, Problem, Qualification, TensorSpec
+from ..schemas import (
+    AcceptedPrecision,
+    Backend,
+    Hardware,
+    Idea,
+    InputError,
+    Message,
+    Mode,
+    Problem,
+    Purpose,
+    Qualification,
+    TensorSpec,
+)
 from ..schemas.tree import Node, SearchTree, floor_ms
 
 HISTORY_LENGTH = 16
@@ -52,9 +64,9 @@ def load_templates(overrides: Path | None = None) -> dict[str, str]:
 class PromptSettings:
     """What templates know as `settings`."""
 
-    backend: str
-    mode: str
-    precision: str
+    backend: Backend
+    mode: Mode
+    precision: AcceptedPrecision
     timeout: float
     ideas: int = 1
     branches: int = 1
@@ -89,7 +101,9 @@ class Renderer:
             "examples": [],
         }
 
-    def render(self, purpose: str, tree: SearchTree, parent: Node | None, **context: Any) -> tuple[Message, Message]:
+    def render(
+        self, purpose: Purpose, tree: SearchTree, parent: Node | None, **context: Any
+    ) -> tuple[Message, Message]:
         path = tree.path_to(parent) if parent else []
         context = self._context | {"parent": parent, "path": path, "history": _history(tree, path)} | context
         return Message(role="system", content=self._fill("system", context)), Message(

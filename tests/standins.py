@@ -152,7 +152,7 @@ def stand_in_tools(diary=None, judge_s=0.001, build_s=0.0, gpus=0):
 
 def problem_code(number, *marks):
     return "".join(f"# {mark}\n" for mark in marks) + (
-        "import torch\n\n\nclass Model(torch.nn.Module):\n    def forward(self, x):\n"
+        f"import torch\n\n\nclass Model(torch.nn.Module):\n    family = 'f{number}'\n\n    def forward(self, x):\n"
         f"        return torch.relu(x) + {number}\n\n\n"
         "def get_inputs():\n    return [torch.rand(16, 64)]\n\n\ndef get_init_inputs():\n    return []\n"
     )

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,18 @@ MAY_IMPORT = {
     "verify": {"schemas"},
     "prompts": {"schemas"},
     "generate": {"schemas", "prompts", "verify"},
-    "export": {"schemas"},
+    "export": {"schemas", "prompts"},
     "cli": {"schemas", "verify", "generate", "export"},
 }
-MAY_NOT_USE = {"schemas": {"torch", "ray", "openai"}, "verify": {"ray", "openai"}, "export": {"ray", "openai"}}
+MAY_NOT_USE = {
+    "schemas": {"torch", "ray", "openai"},
+    "prompts": {"torch", "ray", "openai"},
+    "verify": {"ray", "openai"},
+    "export": {"ray", "openai"},
+    "cli": {"ray", "openai"},
+}
+# Each folder of generate/ imports only from those before it.
+GENERATE = ["problems", "search", "authors", "cluster", "driver", "importing"]
 
 
 def imports(path):
@@ -34,8 +43,38 @@ def imports(path):
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
     names = [name for path in (ROOT / package).rglob("*.py") for name in imports(path)]
-    assert {name[1] for name in names if name[0] == "kernelgrove"} - {package} == MAY_IMPORT[package]
+    assert {name[1] for name in names if name[0] == "kernelgrove"} - {package} <= MAY_IMPORT[package]
     assert not {name[0] for name in names} & MAY_NOT_USE.get(package, set())
+
+
+@pytest.mark.parametrize("folder", GENERATE)
+def test_the_folders_of_generate_import_one_way(folder):
+    names = [name for path in (ROOT / "generate" / folder).rglob("*.py") for name in imports(path)]
+    inside = {name[2] for name in names if name[:2] == ["kernelgrove", "generate"]}
+    assert names and not inside & set(GENERATE[GENERATE.index(folder) + 1 :])
+    assert folder == "cluster" or "ray" not in {name[0] for name in names}
+
+
+def test_every_folder_of_generate_has_its_place():
+    assert {path.parent.name for path in ROOT.glob("generate/*/__init__.py")} == set(GENERATE)
+
+
+@pytest.mark.parametrize("module", ["pool", "dispatcher", "queue", "workers", "connect"])
+def test_the_verifier_pool_knows_nothing_of_searches_or_run_logs(module):
+    parts = {part for name in imports(ROOT / f"generate/cluster/{module}.py") for part in name}
+    assert not parts & {"search", "authors", "hosts", "prompts", "runlog", "RunLog", "Record", "Candidate", "Search"}
+
+
+def test_a_name_stands_for_one_class():
+    files = [
+        path
+        for top in ("schemas", "prompts", "generate")
+        for path in (ROOT / top).rglob("*.py")
+        if "starters" not in path.parts
+    ]
+    trees = (ast.parse(path.read_text()) for path in files)
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_every_package_is_listed_for_installing():

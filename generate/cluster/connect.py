@@ -38,7 +38,7 @@ def connected(address: str | None, gpus: int) -> Iterator[None]:
         # Under `uv run`, Ray would otherwise copy the working folder into a new environment.
         stack.enter_context(_environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
         ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-        if address := cluster_address(address):
+        if address := _cluster_address(address):
             stack.callback(ray.shutdown)
             _join(address)
         else:
@@ -51,7 +51,12 @@ def connected(address: str | None, gpus: int) -> Iterator[None]:
         yield
 
 
-def cluster_address(address: str | None) -> str | None:
+def has_cluster(address: str | None) -> bool:
+    """Whether `connected` will use a cluster that exists, rather than start one."""
+    return ray.is_initialized() or _cluster_address(address) is not None
+
+
+def _cluster_address(address: str | None) -> str | None:
     """`ray job submit` names its cluster in the environment."""
     address = address or os.environ.get("RAY_ADDRESS")
     return None if address == "local" else address or None
@@ -163,6 +168,7 @@ def _short_folder() -> tempfile.TemporaryDirectory[str]:
 
 @contextlib.contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Not `mock.patch.dict`, which empties the environment for a moment, under the feet of Ray's threads."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -31,7 +31,7 @@ Seats = dict[Any, dict[str, Any]]  # The options for an actor, by GPU number or 
 Work = Callable[..., Coroutine[Any, Any, None]]
 
 
-class Dispatcher:
+class TaskDispatcher:
     def __init__(
         self,
         settings: VerifySettings,

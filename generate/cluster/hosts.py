@@ -47,15 +47,15 @@ class SearchHost:
         restore_home()
         self._templates, self._effects = templates, RemoteEffects()
 
-    async def grow(self, job: SearchJob, author: AuthorChoice) -> SearchEnded | KernelgroveError:
+    async def grow(self, job: SearchJob, choice: AuthorChoice) -> SearchEnded | KernelgroveError:
         effects = cast(Effects, self._effects)
         try:
-            writer: KernelAuthor = (
-                ModelAuthor(job, effects, author, self._templates)
-                if isinstance(author, ModelNames)
-                else RulesAuthor(job, author)
+            author: KernelAuthor = (
+                ModelAuthor(job, effects, choice, self._templates)
+                if isinstance(choice, ModelNames)
+                else RulesAuthor(job, choice)
             )
-            return await grow(job, writer, effects)
+            return await grow(job, author, effects)
         except KernelgroveError as error:
             return error
         except Exception as error:

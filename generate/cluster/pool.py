@@ -7,7 +7,7 @@ from typing import Literal
 from ...schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
 from ...verify import Build, Verifier
 from ..errors import Waiting
-from .dispatcher import Dispatcher
+from .dispatcher import TaskDispatcher
 from .workers import Tools
 
 QUALIFY_TRIES = 3
@@ -41,7 +41,7 @@ class VerifierPool:
     ) -> None:
         """`can_come` is the number of GPUs that an autoscaler may start, and `worker_timeout` the seconds to wait."""
         self._settings = settings
-        self._dispatcher = Dispatcher(settings, tools or Tools(), most_gpus, can_come, worker_timeout, say)
+        self._dispatcher = TaskDispatcher(settings, tools or Tools(), most_gpus, can_come, worker_timeout, say)
 
     @property
     def judges(self) -> int:

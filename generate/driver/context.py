@@ -8,20 +8,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
-import ray
-
 from ...schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
+from ...schemas.paths import without_paths
 from ..authors.model.batch import BatchFiles, read_replies
 from ..authors.model.interfaces import ModelAccess
 from ..authors.model.notices import Notices
 from ..authors.model.request_files import write_requests
 from ..authors.model.settings import RequestSettings
-from ..cluster.connect import cluster_address, connected, gpus_present, gpus_that_can_come, nodes
+from ..cluster.connect import connected, gpus_present, gpus_that_can_come, has_cluster, nodes
 from ..cluster.pool import VerifierPool
 from ..cluster.workers import Tools
 from ..errors import Waiting
 from ..search.bank import Bank
-from .effects import LoggedEffects, without_paths
+from .effects import LoggedEffects
 from .indexed_log import IndexedLog, LogIndex
 from .progress import Listener
 from .settings import Settings, continued, refuse_conflicts
@@ -92,7 +91,7 @@ def hold_run(
     with contextlib.ExitStack() as stack:
         earlier = [stack.enter_context(contextlib.closing(LogIndex(folder))) for folder in settings.bank]
         log = stack.enter_context(contextlib.closing(IndexedLog(run)))
-        on_cluster = ray.is_initialized() or cluster_address(settings.address) is not None
+        on_cluster = has_cluster(settings.address)
         can_come = gpus_that_can_come() if on_cluster else 0
         if on_cluster:
             stack.enter_context(connected(settings.address, 0))
@@ -129,7 +128,16 @@ def hold_run(
                 worker_timeout=settings.worker_timeout,
                 say=listener.say,
             )
-            effects = LoggedEffects(run, settings, log, pool, Bank(log, earlier), model, notices)
+            effects = LoggedEffects(
+                run,
+                log,
+                pool,
+                Bank(log, earlier),
+                model,
+                notices,
+                examples=settings.examples,
+                compile_baseline=settings.compile_baseline,
+            )
             context = RunContext(settings, log, pool, effects, asyncio.TaskGroup(), listener)
             await _work_in(context, work, signals)
             what_next = await write_requests(run, requests, log, listener.say) if settings.batch else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -26,6 +25,7 @@ from ...schemas import (
     Search,
     Verdict,
 )
+from ...schemas.paths import without_paths
 from ..authors.model.interfaces import ModelAccess
 from ..authors.model.notices import Notices
 from ..authors.model.replies import why_no_code
@@ -35,7 +35,6 @@ from ..search.bank import Bank
 from ..search.interfaces import Example
 from .futures import uncancelled
 from .indexed_log import IndexedLog
-from .settings import Settings
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -49,16 +48,18 @@ class LoggedEffects:
     def __init__(
         self,
         run: Path,
-        settings: Settings,
         log: IndexedLog,
         pool: VerifierPool,
         bank: Bank,
         model: ModelAccess,
         notices: Notices,
+        *,
+        examples: int,
+        compile_baseline: bool,
     ) -> None:
-        self._run, self._settings, self._log = run, settings, log
+        self._run, self._log = run, log
         self._pool, self._bank, self._model = pool, bank, model
-        self._notices = notices
+        self._notices, self._examples, self._compile_baseline = notices, examples, compile_baseline
         self._asking: dict[str, asyncio.Task[Any]] = {}
         self._judging: dict[str, asyncio.Task[Any]] = {}
         self._given_up: set[str] = set()
@@ -78,9 +79,8 @@ class LoggedEffects:
         try:
             return await _once(self._asking, request.id, lambda: self._model.answer(logged or request))
         except PromptTooLong as error:
-            self._notices.once(
-                request.model, "too long", f"Going on without a request: {error}. It is asked again later."
-            )
+            message = f"Going on without a request: {error}. The next command asks again."
+            self._notices.once(request.model, "too long", message)
             raise
 
     async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]:
@@ -88,7 +88,7 @@ class LoggedEffects:
         return candidate, await _once(self._judging, candidate.id, lambda: self._verdict(candidate))
 
     async def examples(self, search: Search) -> list[Example]:
-        return self._bank.examples(search, self._settings.examples)
+        return self._bank.examples(search, self._examples)
 
     async def counters(self, candidate: Candidate, request_id: str) -> dict[str, dict[str, float]]:
         if self._log.find(Request, request_id):
@@ -110,13 +110,13 @@ class LoggedEffects:
 
     async def recheck_winners(self, problem: Problem) -> None:
         """The best of many is a lucky draw, so each class's winner is measured again; if it falls, the next."""
-        kernels = sorted(self._log.tally.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.speedup)
-        for precision in dict.fromkeys(kernel.precision for kernel in kernels):
+        kernels = sorted(self._log.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.first_speedup)
+        for precision in dict.fromkeys(kernel.first_precision for kernel in kernels):
             confirmed = 0.0
-            for kernel in [kernel for kernel in kernels if kernel.precision == precision][:MOST_RECHECKS]:
-                if kernel.speedup <= WORTH_A_RECHECK * confirmed:
+            for kernel in [kernel for kernel in kernels if kernel.first_precision == precision][:MOST_RECHECKS]:
+                if kernel.first_speedup <= WORTH_A_RECHECK * confirmed:
                     break
-                verdict = await self._recheck(self._logged(Candidate, kernel.id))
+                verdict = await self._recheck(self._logged(Candidate, kernel.origin.id))
                 if verdict.status == "harness_error":
                     break  # It stays the winner, measured once, until a later command can measure it again.
                 confirmed = max(confirmed, verdict.speedup or 0.0)
@@ -150,7 +150,7 @@ class LoggedEffects:
 
     async def _verdict(self, candidate: Candidate) -> Verdict:
         judged = self._log.find(Judged, candidate.id)
-        # A harness error from an earlier command is tried again: the machine may have been mended since.
+        # What was the machine's failure in an earlier command is tried again: it may have been mended since.
         if judged is None or (judged.verdict.status in NEVER_A_LABEL and candidate.id not in self._given_up):
             code_id = self._log.code_id(candidate)
             if candidate.code is None:
@@ -185,7 +185,7 @@ class LoggedEffects:
         return judged
 
     async def _recheck(self, candidate: Candidate) -> Verdict:
-        baseline, logged = self._settings.compile_baseline, self._log.find(Rechecked, candidate.id)
+        baseline, logged = self._compile_baseline, self._log.find(Rechecked, candidate.id)
         if logged and logged.verdict.status not in NEVER_A_LABEL:
             lacks_baseline = baseline and not logged.compile_baseline and logged.verdict.status == "verified"
             if not lacks_baseline:
@@ -242,12 +242,6 @@ class LoggedEffects:
 
 def _shareable(verdict: Verdict) -> Verdict:
     return verdict.model_copy(update={"detail": without_paths(verdict.detail)})
-
-
-def without_paths(text: str) -> str:
-    """Keeps only the last part of each absolute path, and no address: a run folder moves, and is shared."""
-    text = re.sub(r"\bhttps?://[^\s()]+", "[address]", text)
-    return re.sub(r"(?:(?<=-[IL])|(?<![\w./)\]*]))(?:/[\w.+@~-]+)+/(?=[\w.+-])", "", text)
 
 
 async def _once(running: dict[str, asyncio.Task[T]], key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -34,7 +34,7 @@ from ...schemas import (
 from ...schemas.references import References
 from ...schemas.runlog import warn_of_set_aside
 from ..authors.model.spending import Spending
-from ..search.bank import RankedKernel
+from ..search.ranked import RankedKernel
 from .futures import uncancelled
 from .summary import RunTally
 

@@ -35,12 +35,10 @@ async def report_progress(listener: Listener, tally: RunTally, done: Callable[[]
     """Until it is cancelled, and once more then."""
 
     def report() -> None:
-        best = [kernel.second_speedup or kernel.speedup for each in tally.kernels if (kernel := tally.best_of(each))]
-        faster, verified = sum(speedup > 1 for speedup in best), tally.statuses["verified"]
-        spent = tally.spending
-        listener.progress(
-            Progress(done(), tally.candidates, verified, faster, max(best, default=None), spent.tokens, spent.cost)
-        )
+        best = list(filter(None, map(tally.best_of, tally.kernels)))
+        faster, verified = sum(kernel.beats_pytorch for kernel in best), tally.statuses["verified"]
+        highest, spent = max((kernel.standing.speedup for kernel in best), default=None), tally.spending
+        listener.progress(Progress(done(), tally.candidates, verified, faster, highest, spent.tokens, spent.cost))
 
     try:
         while True:

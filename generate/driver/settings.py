@@ -4,11 +4,11 @@ import difflib
 import tomllib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
-from ...schemas import Device, Frozen, InputError, Started, VerifySettings
+from ...schemas import AcceptedPrecision, Backend, Device, Frozen, InputError, Mode, Started, VerifySettings
 from ..authors.model.settings import ModelSettings, RequestSettings
 from ..fields import OneOrMore
 from ..problems import parse_bytes, parse_numbers
@@ -24,7 +24,6 @@ def _numbers(value: object) -> object:
 
 
 Group = TypeVar("Group", bound=Frozen)
-Backend = Literal["cpp", "cuda", "triton"]
 Numbers = BeforeValidator(_numbers)
 Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, str) else value)
 
@@ -53,8 +52,8 @@ class Settings(SearchSettings, RequestSettings):
     prompts: Path | None = None
 
     device: Device | None = None
-    precision: Literal["fp32", "reduced", "loose"] = "reduced"
-    mode: Literal["train", "eval"] = "train"
+    precision: AcceptedPrecision = "reduced"
+    mode: Mode = "train"
     timeout: float = Field(default=30.0, gt=0)
     recheck: bool = True
     compile_baseline: bool = True

@@ -26,14 +26,14 @@ from ...schemas import (
 from ...schemas.runlog import locate_records
 from ..authors.model.spending import Spending
 from ..errors import WAITS_FOR_REPLIES
-from ..search.bank import RankedKernel
+from ..search.ranked import Origin, RankedKernel
 
 Stage = Literal["model", "build", "gpu", "cpu"]
 SATURATED = 0.75
 
 
 class Best(Frozen):
-    """A problem's fastest verified kernel on one kind of hardware, or why it has none."""
+    """A problem's best verified kernel on one kind of hardware, or why it has none."""
 
     problem_id: str
     problem: str
@@ -92,7 +92,7 @@ class RunTally:
         self._searches: dict[str, tuple[str, str]] = {}
         self._ended: set[str] = set()
         self._ideas: dict[str, str] = {}
-        self._unsettled: dict[str, RankedKernel] = {}
+        self._unsettled: dict[str, Origin] = {}
         self._provisional: dict[str, Status] = {}
         self._problem_of: dict[str, str] = {}
         self._stopped: Stopped | None = None
@@ -127,7 +127,7 @@ class RunTally:
             case Candidate():
                 self.candidates += 1
                 place = self._searches[record.search_id]
-                self._unsettled[record.id] = RankedKernel(record.id, *place, self._ideas.get(record.idea_id, ""))
+                self._unsettled[record.id] = Origin(record.id, *place, self._ideas.get(record.idea_id, ""))
             case Reply() if record.seconds:
                 self._spent["model"] += record.seconds
                 self._clock = self._clock or record.time - record.seconds
@@ -136,13 +136,13 @@ class RunTally:
             case Rechecked():
                 self._clocked(record.time, record.judges, record.verdict)
                 if record.verdict.status not in NEVER_A_LABEL and record.candidate_id in self._problem_of:
-                    kernel = self.kernels[self._problem_of[record.candidate_id]][record.candidate_id]
-                    kernel.second_speedup = record.verdict.speedup or 0.0
+                    kernels = self.kernels[self._problem_of[record.candidate_id]]
+                    if (first := kernels[record.candidate_id]).standing.verified:
+                        kernels[record.candidate_id] = RankedKernel.of(first.origin, record.verdict, first)
 
     def best_of(self, problem_id: str) -> RankedKernel | None:
-        """A kernel that was measured twice outranks the rest, whose speedups may be luck."""
-        standing = [kernel for kernel in self.kernels.get(problem_id, {}).values() if kernel.second_speedup != 0]
-        return max(standing, key=lambda kernel: (kernel.second_speedup or 0, kernel.speedup), default=None)
+        verified = [kernel for kernel in self.kernels.get(problem_id, {}).values() if kernel.standing.verified]
+        return max(verified, key=lambda kernel: kernel.standing, default=None)
 
     def summary(self) -> Summary:
         state, reason = (self._stopped.outcome, self._stopped.reason) if self._stopped else (None, "")
@@ -188,15 +188,13 @@ class RunTally:
         if verdict.status in NEVER_A_LABEL:
             self._provisional[id_] = verdict.status
             return
-        kernel = self._unsettled.pop(id_, None)
-        if kernel and verdict.status != "verified":
-            self._notes[kernel.problem_id] = (
-                f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
-            )
-        if kernel and verdict.speedup and not record.reused:
-            kernel.speedup, kernel.precision = verdict.speedup, verdict.precision
-            kernel.own_share = verdict.own_kernel_share
-            self.kernels[kernel.problem_id][id_], self._problem_of[id_] = kernel, kernel.problem_id
+        origin = self._unsettled.pop(id_, None)
+        if origin and verdict.status != "verified":
+            note = f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
+            self._notes[origin.problem_id] = note
+        elif origin and not record.reused:
+            self.kernels[origin.problem_id][id_] = RankedKernel.of(origin, verdict)
+            self._problem_of[id_] = origin.problem_id
 
     def _clocked(self, time: float, judges: int, verdict: Verdict) -> None:
         """Each command's clock runs from the start of its first request or verdict to the end of its last verdict."""
@@ -213,12 +211,12 @@ class RunTally:
         return Best(
             problem_id=problem_id,
             problem=name,
-            hardware=kernel.hardware,
-            candidate_id=kernel.id,
-            speedup=kernel.second_speedup or kernel.speedup,
+            hardware=kernel.origin.hardware,
+            candidate_id=kernel.origin.id,
+            speedup=kernel.standing.speedup,
             precision=kernel.precision,
-            idea=kernel.idea,
-            rechecked=bool(kernel.second_speedup),
+            idea=kernel.origin.idea,
+            rechecked=kernel.standing.rechecked,
         )
 
 

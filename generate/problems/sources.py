@@ -11,7 +11,7 @@ from unittest import mock
 
 from ...schemas import InputError, Problem
 from ...schemas.graphs import is_graph_id
-from .tables import TABLE_SUFFIXES, Row, read_rows, read_text
+from .tables import TABLE_SUFFIXES, TableRow, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"
 CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code", "problem")
@@ -147,11 +147,11 @@ def _hub(dataset_id: str, warn: Warn, split: str | None) -> Iterator[Found]:
     _require_split(dataset_id, split, set(map(str, splits)))
     for name in [split] if split else splits:
         place = f"{dataset_id}, split {name}"
-        rows = (Row(f"{place}, row {number}", fields) for number, fields in enumerate(splits[name], 1))
+        rows = (TableRow(f"{place}, row {number}", fields) for number, fields in enumerate(splits[name], 1))
         yield from _table(place, rows, _level_in(str(name)), None if is_ours else origin, warn)
 
 
-def _table(place: str, rows: Iterable[Row], level: int | None, origin: str | None, warn: Warn) -> Iterator[Found]:
+def _table(place: str, rows: Iterable[TableRow], level: int | None, origin: str | None, warn: Warn) -> Iterator[Found]:
     faults, any_code = [], False
     for row in rows:
         fields = {str(key).strip().lower(): value for key, value in (row.fields or {}).items() if value is not None}

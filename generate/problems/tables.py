@@ -22,7 +22,7 @@ _SAMPLE_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a table: its fields, or why it has none."""
 
     place: str
@@ -42,7 +42,7 @@ def read_text(path: Path | str) -> str:
     return text
 
 
-def read_rows(path: Path | str) -> Iterator[Row]:
+def read_rows(path: Path | str) -> Iterator[TableRow]:
     """Each row in turn. A bad row carries its error; only a file that cannot be read at all raises `InputError`."""
     path = Path(path)
     if path.suffix.lower() == ".parquet":
@@ -82,7 +82,7 @@ def _is_one_document(path: Path) -> bool:
     return first == "{" or (first.startswith("[") and first[1:].lstrip()[:1] in ("", "{"))
 
 
-def _line_rows(path: Path) -> Iterator[Row]:
+def _line_rows(path: Path) -> Iterator[TableRow]:
     with _open_text(path) as file:
         for number, line in enumerate(file, 1):
             if not line.strip():
@@ -91,10 +91,10 @@ def _line_rows(path: Path) -> Iterator[Row]:
             try:
                 yield _row(place, json.loads(line.lstrip("\ufeff")))
             except (ValueError, RecursionError) as error:
-                yield Row(place, error=f"it is not JSON ({getattr(error, 'msg', error)})")
+                yield TableRow(place, error=f"it is not JSON ({getattr(error, 'msg', error)})")
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path) -> Iterator[TableRow]:
     """An array of rows, or objects one after another."""
     text, values, position = read_text(path), [], 0
     decoder = json.JSONDecoder()
@@ -117,7 +117,7 @@ def _skip_space(text: str, position: int) -> int:
     return position
 
 
-def _csv_rows(path: Path) -> Iterator[Row]:
+def _csv_rows(path: Path) -> Iterator[TableRow]:
     """The first row names the columns. Rows are numbered as a spreadsheet shows them."""
     csv.field_size_limit(MAX_WHOLE_BYTES)
     with _open_text(path) as file:
@@ -129,14 +129,14 @@ def _csv_rows(path: Path) -> Iterator[Row]:
             columns = [name.strip() for name in next(table, [])]
             for number, cells in enumerate(table, 2):
                 if any(cells[len(columns) :]):
-                    yield Row(f"{path}, row {number}", error="it has more cells than the header; quote the code")
+                    yield TableRow(f"{path}, row {number}", error="it has more cells than the header; quote the code")
                 elif fields := {name: cell for name, cell in zip(columns, cells, strict=False) if cell.strip()}:
-                    yield Row(f"{path}, row {number}", dict.fromkeys(filter(None, columns)) | fields)
+                    yield TableRow(f"{path}, row {number}", dict.fromkeys(filter(None, columns)) | fields)
         except csv.Error as error:
             raise InputError(f"{path} is not CSV after row {max(number, 1)}: {error}") from None
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[TableRow]:
     import pyarrow
     import pyarrow.parquet
 
@@ -144,10 +144,10 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         with pyarrow.parquet.ParquetFile(path) as table:
             rows = (fields for batch in table.iter_batches(256) for fields in batch.to_pylist())
             for number, fields in enumerate(rows, 1):
-                yield Row(f"{path}, row {number}", fields)
+                yield TableRow(f"{path}, row {number}", fields)
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"cannot read {path} as parquet: {error}") from None
 
 
-def _row(place: str, value: object) -> Row:
-    return Row(place, value) if isinstance(value, dict) else Row(place, error="it is not a JSON object")
+def _row(place: str, value: object) -> TableRow:
+    return TableRow(place, value) if isinstance(value, dict) else TableRow(place, error="it is not a JSON object")

@@ -5,30 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from ...schemas import Candidate, Precision, Problem, Qualification, Record, Search
+from ...schemas import Candidate, Problem, Qualification, Record, Search
+from ...schemas.families import family
 from .ideas import jaccard
 from .interfaces import Example
+from .ranked import RankedKernel
 
 R = TypeVar("R", bound=Record)
 LONGEST_CODE = 24_000
 LEAST_SPEEDUP = 0.5
 LEAST_OWN_SHARE = 0.5
 LEAST_LIKENESS = 0.3
-
-
-@dataclass(slots=True)
-class RankedKernel:
-    """What is kept in memory of a candidate."""
-
-    id: str
-    problem_id: str
-    hardware: str
-    idea: str
-    speedup: float = 0.0
-    precision: Precision | None = None
-    own_share: float | None = None
-    second_speedup: float | None = None
-    """From the recheck: 0 if it failed."""
 
 
 class KernelSource(Protocol):
@@ -46,7 +33,6 @@ class KernelSource(Protocol):
 @dataclass(frozen=True, slots=True)
 class Traits:
     family: str
-    """The same for a problem and its shrunk variants."""
     name: str
     operators: frozenset[str]
     has_products: bool
@@ -70,7 +56,7 @@ class Bank:
         self._traits: dict[str, Traits | None] = {}
 
     def examples(self, search: Search, count: int) -> list[Example]:
-        """Never a kernel for the same problem, which would give the answer away."""
+        """Never a kernel for a problem of the same family or name, which would give the answer away."""
         wanted = self._traits_of(self._run, search.problem_id)
         ranked = []
         for index in self._indexes:
@@ -95,7 +81,7 @@ class Bank:
 
 def _traits(problem: Problem, facts: Qualification) -> Traits:
     return Traits(
-        family=problem.variant_of or problem.id,
+        family=family(problem.code),
         name=problem.name,
         operators=frozenset(facts.operators),
         has_products=facts.has_products,
@@ -106,11 +92,11 @@ def _traits(problem: Problem, facts: Qualification) -> Traits:
 
 def _best_example(index: KernelSource, problem_id: str, name: str, backend: str) -> Example | None:
     kernels = index.kernels[problem_id].values()
-    for kernel in sorted(kernels, key=lambda kernel: -kernel.speedup):
+    for kernel in sorted(kernels, key=lambda kernel: kernel.standing, reverse=True):
         mostly_own = kernel.own_share is None or kernel.own_share >= LEAST_OWN_SHARE
-        if kernel.speedup < LEAST_SPEEDUP or kernel.second_speedup == 0 or not mostly_own:
+        if kernel.standing.speedup < LEAST_SPEEDUP or not mostly_own:
             continue
-        candidate = index.find(Candidate, kernel.id)
+        candidate = index.find(Candidate, kernel.origin.id)
         search = candidate and index.find(Search, candidate.search_id)
         if (
             candidate
@@ -119,5 +105,5 @@ def _best_example(index: KernelSource, problem_id: str, name: str, backend: str)
             and search
             and search.backend == backend
         ):
-            return Example(kernel.id, name, kernel.speedup, candidate.code)
+            return Example(candidate.id, name, kernel.standing.speedup, candidate.code)
     return None

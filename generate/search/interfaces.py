@@ -54,7 +54,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Draft:
+class KernelDraft:
     code: str | None
     author: Author
     request_id: str | None = None
@@ -78,7 +78,7 @@ class KernelAuthor(Protocol):
 
     async def propose(self, slot: str, parent: Node, tree: SearchTree) -> Sequence[Proposal]: ...
 
-    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> Draft: ...
+    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> KernelDraft: ...
 
 
 class Effects(Protocol):

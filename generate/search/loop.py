@@ -14,7 +14,7 @@ from ...schemas.tree import Node, SearchTree
 from ..errors import PromptTooLong
 from .beam import choose_beam
 from .ideas import guess_category, repeated
-from .interfaces import Draft, Effects, KernelAuthor, Proposal, SearchJob
+from .interfaces import Effects, KernelAuthor, KernelDraft, Proposal, SearchJob
 
 T = TypeVar("T")
 USER = Author(kind="user", name="user")
@@ -66,7 +66,7 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         fresh = await together(ideas_for(round_, parent, parent is parents[0]) for parent in parents)
         return list({idea.id: idea for idea in logged + fresh}.values())
 
-    async def judge(slot: str, idea: Idea, draft: Draft, failed: Node | None = None) -> Node:
+    async def judge(slot: str, idea: Idea, draft: KernelDraft, failed: Node | None = None) -> Node:
         candidate = Candidate(
             id=slot,
             search_id=job.search.id,
@@ -96,7 +96,7 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
 
     async def start(code: str) -> list[Node]:
         idea = await keep(0, None, Proposal(TRANSLATION_IDEA, "translation", USER))
-        return [await judge(content_id(idea.id, code), idea, Draft(code, USER))]
+        return [await judge(content_id(idea.id, code), idea, KernelDraft(code, USER))]
 
     best, stalled, reason = None, 0, "all rounds done"
     for round_ in range(settings.rounds + 1):

@@ -8,10 +8,14 @@ from pathlib import Path
 import datasets
 import pytest
 from command_line import kernelgrove
+from kernelgrove import generate, schemas
+from kernelgrove.cli import options
 from kernelgrove.cli.main import app
+from kernelgrove.cli.verify import _in_words
 from kernelgrove.schemas import Candidate, InputError, Judged, Rechecked
 from model_server import prompt_of
 from run_checks import assert_whole, logged
+from standins import verified
 from typer.testing import CliRunner
 
 CASES = Path(__file__).parents[1] / "verdicts"
@@ -126,3 +130,25 @@ def test_what_the_machine_lacks_gets_one_line(tmp_path, arguments, environment, 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, arguments, words):
     refusal = CliRunner().invoke(app, [each.format(tmp_path) for each in arguments]).exception
     assert isinstance(refusal, InputError) and words in str(refusal) and not any(tmp_path.iterdir())
+
+
+def test_the_options_offer_what_the_records_allow():
+    offered = (options.Devices, options.Backends, options.Precisions, options.Modes)
+    assert offered == (schemas.Device, schemas.Backend, schemas.AcceptedPrecision, schemas.Mode)
+
+
+@pytest.mark.parametrize(("command", "function"), [(["run"], "run"), (["import", "rows.jsonl"], "import_kernels")])
+def test_run_and_import_take_the_same_options_for_judging(tmp_path, monkeypatch, command, function):
+    def refuse(*arguments, **more):
+        raise InputError(arguments[-1].for_verifier().model_dump_json())
+
+    monkeypatch.setattr(generate, function, refuse, raising=False)
+    done = CliRunner().invoke(app, [*command, "--out", str(tmp_path), "--mode", "eval", "--allow-unconfined"])
+    assert json.loads(str(done.exception)).items() >= {("mode", "eval"), ("allow_unconfined", True)}
+
+
+def test_verify_shows_the_figure_on_the_own_draw_when_it_differs():
+    verdict = verified(0.6)
+    timing = verdict.timing.model_copy(update={"timed_on": "outliers", "by_data": {"own": verified(1.42).timing.eager}})
+    assert "1.42x on the problem's own draw" in _in_words(verdict.model_copy(update={"timing": timing}))
+    assert "own draw" not in _in_words(verdict)

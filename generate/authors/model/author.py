@@ -1,12 +1,12 @@
 """A model as the author of a search: which question it is asked, and what is read from its reply."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ....prompts import PromptSettings, Renderer
-from ....schemas import Author, Idea, Reply, Request, content_id
+from ....schemas import Author, Idea, Purpose, Reply, Request, content_id
 from ....schemas.tree import Node, SearchTree
 from ....verify import extract_code
-from ...search.interfaces import Draft, Effects, Example, Proposal, SearchJob
+from ...search.interfaces import Effects, Example, KernelDraft, Proposal, SearchJob
 from .ideas import parse_ideas
 
 
@@ -41,21 +41,21 @@ class ModelAuthor:
         ideas = parse_ideas(reply.text, cut_off=reply.finish_reason == "length")[: self._job.settings.ideas]
         return [Proposal(text, category, self._thinker, request_id) for text, category in ideas]
 
-    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> Draft:
+    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> KernelDraft:
         parent = tree.nodes[idea.parent_id] if idea.parent_id else None
-        purpose: Literal["repair", "implement", "translate"] = "implement" if parent else "translate"
+        purpose: Purpose = "implement" if parent else "translate"
         # With no code to mend, the first question is asked again, with a word on what went wrong.
         if failed and failed.candidate.code is not None:
             purpose = "repair"
         request_id = content_id(slot, self.author.name)
         context = {"parent": parent, "idea": idea, "branch": branch, "failed": failed}
         reply = await self._ask(request_id, purpose, self.author, tree, **context)
-        return Draft(extract_code(reply.text), self.author, request_id)
+        return KernelDraft(extract_code(reply.text), self.author, request_id)
 
     async def _ask(
         self,
         request_id: str,
-        purpose: Literal["translate", "ideas", "implement", "repair"],
+        purpose: Purpose,
         author: Author,
         tree: SearchTree,
         **context: Any,

@@ -4,16 +4,14 @@ trace, lowering and values turn a problem into the steps of a `Plan`, and only t
 steps into kernels, cuda and cpu write those, module writes the Python around them, and moves offers the ideas.
 """
 
-from typing import Literal
-
-from ....schemas import Device, Problem
+from ....schemas import Device, Mode, Problem
 from .graph import Plan
 from .moves import ideas, write
 
 __all__ = ["Plan", "ideas", "plan", "write"]
 
 
-def plan(problem: Problem, device: Device, mode: Literal["train", "eval"] = "train") -> Plan:
+def plan(problem: Problem, device: Device, mode: Mode = "train") -> Plan:
     """Run the problem's code in this process, on fake tensors. `Plan.nothing` says why no kernel came of it."""
     from .trace import trace
 

@@ -2,7 +2,7 @@
 
 from ....schemas import Author, Idea
 from ....schemas.tree import Node, SearchTree
-from ...search.interfaces import Draft, Proposal, SearchJob
+from ...search.interfaces import KernelDraft, Proposal, SearchJob
 from .graph import Plan
 from .moves import ideas, write
 
@@ -19,10 +19,10 @@ class RulesAuthor:
         moves = ideas(self._plan, parent.code, tried, self._job.settings.ideas, self._job.search.seed)
         return [Proposal(text, category, self.author) for text, category in moves]
 
-    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> Draft:
+    async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> KernelDraft:
         if idea.parent_id is None:
             # When every translation failed, the next round must not write the same ones again.
             parent_code, branch = None, branch + idea.round * self._job.settings.translations
         else:
             parent_code = tree.nodes[idea.parent_id].code
-        return Draft(write(self._plan, parent_code, idea.text, branch, self._job.search.seed), self.author)
+        return KernelDraft(write(self._plan, parent_code, idea.text, branch, self._job.search.seed), self.author)

@@ -8,7 +8,7 @@ from typing import Any
 
 from .graph import Call, Load, Map, Unsupported
 from .layout import dense, dense_strides, simplest
-from .values import Operand, Value, apply, separated
+from .values import Operand, TracedValue, apply, separated
 
 LOWERINGS: dict[str, Callable[[Args], Any]] = {}
 DECOMPOSED = re.compile(
@@ -52,13 +52,13 @@ lowers("hardtanh")(lambda a: apply("clamp", a.self, a.min_val, a.max_val))
 
 
 @lowers("div")
-def _divide(a: Args) -> Value:
+def _divide(a: Args) -> TracedValue:
     _require(getattr(a, "rounding_mode", None) is None)
     return a.self / a.other
 
 
 @lowers("clamp clamp_min clamp_max")
-def _clamp(a: Args) -> Value:
+def _clamp(a: Args) -> TracedValue:
     low, high = getattr(a, "min", None), getattr(a, "max", None)
     if low is not None and high is not None:
         return apply("clamp", a.self, low, high)
@@ -66,13 +66,13 @@ def _clamp(a: Args) -> Value:
 
 
 @lowers("pow")
-def _power(a: Args) -> Value:
+def _power(a: Args) -> TracedValue:
     name = {2: "square", 3: "cube", 0.5: "sqrtf", -0.5: "inverse_root", -1: "reciprocal"}.get(a.exponent)
     return apply(name, a.self) if name else apply("powf", a.self, a.exponent)
 
 
 @lowers("flip")
-def _flip(a: Args) -> Value:
+def _flip(a: Args) -> TracedValue:
     x, dims = a.self, _dims(a.self, a.dims)
     _require(a.dims)
     strides = dense_strides(x.shape)
@@ -80,12 +80,12 @@ def _flip(a: Args) -> Value:
     return x.view(x.shape, [-stride if dim in dims else stride for dim, stride in enumerate(strides)], start)
 
 
-def _dims(x: Value, dims: int | Sequence[int] | None) -> set[int]:
+def _dims(x: TracedValue, dims: int | Sequence[int] | None) -> set[int]:
     _require(x.dtype == "float32" and x.shape)
     return {dim % len(x.shape) for dim in ([dims] if isinstance(dims, int) else dims or range(len(x.shape)))}
 
 
-def _reduce(kind: str, x: Value, dims: int | Sequence[int] | None = None) -> Value:
+def _reduce(kind: str, x: TracedValue, dims: int | Sequence[int] | None = None) -> TracedValue:
     return x.reduce(kind, _dims(x, dims))[0]
 
 
@@ -94,20 +94,20 @@ lowers("amax amin")(lambda a: _reduce(a.op[1:], a.self, a.dim))
 
 
 @lowers("argmax argmin")
-def _position(a: Args) -> Value:
+def _position(a: Args) -> TracedValue:
     _require(a.self.count // math.prod(a.out) < 2**31)
     return _reduce("argmax", a.self if a.op.endswith("max") else apply("neg", a.self), a.dim)
 
 
 @lowers("max min")
-def _extreme(a: Args) -> Value | tuple[Value, Value]:
+def _extreme(a: Args) -> TracedValue | tuple[TracedValue, TracedValue]:
     if hasattr(a, "other"):
         return apply(f"{a.op}imum", a.self, a.other)
     return (_reduce(a.op, a.self, a.dim), _position(a)) if hasattr(a, "dim") else _reduce(a.op, a.self)
 
 
 @lowers("norm linalg_vector_norm frobenius_norm")
-def _norm(a: Args) -> Value:
+def _norm(a: Args) -> TracedValue:
     order, dims = getattr(a, "ord", getattr(a, "p", None)), getattr(a, "dim", None)
     if order in (2, None):
         return apply("sqrtf", _reduce("sum", apply("square", a.self), dims))
@@ -116,7 +116,7 @@ def _norm(a: Args) -> Value:
 
 
 @lowers("var std")
-def _spread(a: Args) -> Value:
+def _spread(a: Args) -> TracedValue:
     correction = getattr(a, "correction", getattr(a, "unbiased", None))
     length = a.self.count // math.prod(a.out)
     freedom = length - (1 if correction is None else correction)
@@ -126,7 +126,7 @@ def _spread(a: Args) -> Value:
 
 
 @lowers("softmax _softmax log_softmax _log_softmax logsumexp")
-def _softmax(a: Args) -> Value:
+def _softmax(a: Args) -> TracedValue:
     peak, total = a.self.reduce("softmax", _dims(a.self, a.dim), "peak", "total")
     if a.op == "logsumexp":
         return peak + apply("logf", total)
@@ -136,12 +136,12 @@ def _softmax(a: Args) -> Value:
 
 
 @lowers("cross_entropy_loss")
-def _cross_entropy(a: Args) -> Value:
+def _cross_entropy(a: Args) -> TracedValue:
     x = a.self
     _require(len(x.shape) == 2 and a.target.dtype == "int64" and a.weight is None and not a.label_smoothing)
     _require(x.shape[1] < 2**24)  # labels are compared as floats
     labels = a.target.reshape(x.shape[0], 1)
-    classes = Value(x.graph, x.shape[1:], Load(None, dense(x.shape[1])))
+    classes = TracedValue(x.graph, x.shape[1:], Load(None, dense(x.shape[1])))
     picked = _reduce("sum", apply("where", apply("eq", classes, labels), x, 0.0), 1)
     peak, total = x.reduce("softmax", {1}, "peak", "total")
     counted = apply("ne", labels, a.ignore_index)
@@ -152,7 +152,7 @@ def _cross_entropy(a: Args) -> Value:
 
 
 @lowers("cumsum cumprod")
-def _scan(a: Args) -> Value:
+def _scan(a: Args) -> TracedValue:
     x, (dim,) = a.self, _dims(a.self, a.dim)
     _require(math.prod(x.shape[dim + 1 :]) == 1 and x.shape[dim] > 1)
     pattern = simplest([(x.count // x.shape[dim], 1), (x.shape[dim], 0)])
@@ -160,28 +160,30 @@ def _scan(a: Args) -> Value:
     return x.graph.add(Map(x.graph.buffer(a.op, x.shape), expr, a.op, x.shape[dim]))[0]
 
 
-def per_channel(weight: Value, rank: int) -> Value:
+def per_channel(weight: TracedValue, rank: int) -> TracedValue:
     return weight.reshape(weight.count, *[1] * (rank - 2))
 
 
-def _affine(x: Value, weight: Value | None, bias: Value | None, by_channel: bool = True) -> Value:
+def _affine(
+    x: TracedValue, weight: TracedValue | None, bias: TracedValue | None, by_channel: bool = True
+) -> TracedValue:
     if weight is not None:
         x = x * (per_channel(weight, len(x.shape)) if by_channel else weight)
     return x if bias is None else x + (per_channel(bias, len(x.shape)) if by_channel else bias)
 
 
-def _standardise(x: Value, dims: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
+def _standardise(x: TracedValue, dims: Sequence[int], eps: Operand) -> tuple[TracedValue, TracedValue, TracedValue]:
     mean, variance = x.reduce("moments", _dims(x, dims), "mean", "variance")
     return (x - mean) * apply("inverse_root", variance + eps), mean, variance
 
 
 @lowers("layer_norm")
-def _layer_norm(a: Args) -> Value:
+def _layer_norm(a: Args) -> TracedValue:
     return _affine(_standardise(a.input, range(-len(a.normalized_shape), 0), a.eps)[0], a.weight, a.bias, False)
 
 
 @lowers("rms_norm")
-def _rms_norm(a: Args) -> Value:
+def _rms_norm(a: Args) -> TracedValue:
     mean_square = _reduce("mean", apply("square", a.input), range(-len(a.normalized_shape), 0))
     return _affine(
         a.input * apply("inverse_root", mean_square + (2**-23 if a.eps is None else a.eps)), a.weight, None, False
@@ -189,14 +191,14 @@ def _rms_norm(a: Args) -> Value:
 
 
 @lowers("group_norm")
-def _group_norm(a: Args) -> Value:
+def _group_norm(a: Args) -> TracedValue:
     groups = a.input.shape[0] * a.num_groups
     normal = _standardise(a.input.reshape(groups, a.input.count // groups), [1], a.eps)[0]
     return _affine(normal.reshape(*a.out), a.weight, a.bias)
 
 
 @lowers("batch_norm instance_norm")
-def _channel_norm(a: Args) -> Value:
+def _channel_norm(a: Args) -> TracedValue:
     x, rank = a.input, len(a.out)
     if not (a.training if a.op == "batch_norm" else a.use_input_stats):
         scale = apply("inverse_root", per_channel(a.running_var, rank) + a.eps)
@@ -216,7 +218,7 @@ def _channel_norm(a: Args) -> Value:
 
 
 @lowers("max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d")
-def _pool(a: Args) -> Value:
+def _pool(a: Args) -> TracedValue:
     rank = int(a.op[-2])
 
     def each(setting: int | Sequence[int]) -> list[int]:
@@ -232,7 +234,7 @@ def _pool(a: Args) -> Value:
 
 
 @lowers("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
-def _adaptive_pool(a: Args) -> Value:
+def _adaptive_pool(a: Args) -> TracedValue:
     x, rank = a.self, int(a.op[-2])
     pairs = list(zip(x.shape[-rank:], a.out[-rank:], strict=True))
     _require(all(size % out == 0 for size, out in pairs))

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .graph import C_TYPES, Buffer, Call, Unsupported
 from .lowering import DECOMPOSED, LOWERINGS, per_channel
-from .values import Graph, Value
+from .values import StepGraph, TracedValue
 
 MAX_OPERATORS = 5000
 CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
@@ -31,25 +31,25 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self, device_source: str) -> None:
         super().__init__()
-        self.graph = Graph()
+        self.graph = StepGraph()
         self.operators: list[str] = []
         self._device_source = device_source
-        self._values: dict[int, Value] = {}
+        self._values: dict[int, TracedValue] = {}
         self._sharing: defaultdict[int, list[torch.Tensor]] = defaultdict(list)
 
-    def bind(self, tensor: torch.Tensor, value: Value) -> None:
+    def bind(self, tensor: torch.Tensor, value: TracedValue) -> None:
         self._values[id(tensor)] = value
         self._sharing[tensor.untyped_storage()._cdata].append(tensor)  # which also keeps its id in use
 
-    def value(self, tensor: torch.Tensor) -> Value:
+    def value(self, tensor: torch.Tensor) -> TracedValue:
         if id(tensor) not in self._values:
             raise Unsupported("it reads a tensor that was changed through a view, or that is no input or attribute")
         return self._values[id(tensor)]
 
     def spell(self, argument: Any, inputs: list[Buffer]) -> str:
         """Python for an argument. Its tensors are written out, and added to `inputs`."""
-        if isinstance(argument, torch.Tensor | Value):
-            inputs.append((argument if isinstance(argument, Value) else self.value(argument)).write_out())
+        if isinstance(argument, torch.Tensor | TracedValue):
+            inputs.append((argument if isinstance(argument, TracedValue) else self.value(argument)).write_out())
             return inputs[-1].python
         if type(argument) is dict:
             return "{" + ", ".join(f"{key!r}: {self.spell(item, inputs)}" for key, item in argument.items()) + "}"
@@ -104,13 +104,13 @@ class Recorder(TorchDispatchMode):
             self._values.pop(id(tensor), None)
         self.bind(target, new)
 
-    def _record(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[Value]:
+    def _record(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[TracedValue]:
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if name in ("lift_fresh", "lift_fresh_copy"):
             return [self._literal(args[0])]
         if name == "scalar_tensor" and result.dtype == torch.float32:
             (stored,) = self._call(func, name, args, kwargs, result)
-            return [Value(self.graph, (), float(args[0]), via_torch=stored.write_out)]
+            return [TracedValue(self.graph, (), float(args[0]), via_torch=stored.write_out)]
         given = {spec.name: spec.default_value for spec in func._schema.arguments}
         given |= dict(zip(given, args, strict=False)) | kwargs
         a = SimpleNamespace(**tree_map_only(torch.Tensor, self.value, given), op=name, out=tuple(tensors[0].shape))
@@ -137,8 +137,8 @@ class Recorder(TorchDispatchMode):
                 return [self._shaped(value, tensor, name) for value, tensor in zip(values, tensors, strict=True)]
         return self._call(func, name, args, kwargs, result)
 
-    def _shaped(self, value: Value, tensor: torch.Tensor, label: str) -> Value:
-        shaped = Value(self.graph, tuple(tensor.shape), value.expr, dtype_name(tensor), label)
+    def _shaped(self, value: TracedValue, tensor: torch.Tensor, label: str) -> TracedValue:
+        shaped = TracedValue(self.graph, tuple(tensor.shape), value.expr, dtype_name(tensor), label)
         if (buffer := value.buffer) and buffer.shape == shaped.shape and not buffer.source:
             shaped.buffer = buffer
         elif buffer and not buffer.source:
@@ -147,7 +147,7 @@ class Recorder(TorchDispatchMode):
             shaped.via_torch = self.graph.add(call)[0].write_out
         return shaped
 
-    def _literal(self, tensor: torch.Tensor) -> Value:
+    def _literal(self, tensor: torch.Tensor) -> TracedValue:
         if id(tensor) in self._values:
             return self.value(tensor)
         with torch.utils._python_dispatch._disable_current_modes():
@@ -155,16 +155,16 @@ class Recorder(TorchDispatchMode):
         text = f"torch.tensor({self.spell(content, [])}, dtype={tensor.dtype}, device={self._device_source})"
         (stored,) = self.graph.add(Call(text, (), (self.graph.buffer("constant", tensor.shape, dtype_name(tensor)),)))
         if tensor.dim() == 0 and stored.dtype in C_TYPES:
-            return Value(self.graph, (), float(content), stored.dtype, via_torch=stored.write_out)
+            return TracedValue(self.graph, (), float(content), stored.dtype, via_torch=stored.write_out)
         return stored
 
-    def _views(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[Value]:
+    def _views(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[TracedValue]:
         """What a view does is read off a dense probe, so none needs a rule of its own."""
         base = self.value(args[0])
         probes = tree_leaves(func(torch.empty(base.shape, dtype=args[0].dtype), *args[1:], **kwargs))
 
         @cache
-        def taken() -> list[Value]:
+        def taken() -> list[TracedValue]:
             return self._call(func, name, (base, *args[1:]), kwargs, result)
 
         def via_torch(number: int) -> Callable[[], Buffer]:
@@ -175,7 +175,7 @@ class Recorder(TorchDispatchMode):
             view.via_torch = via_torch(number)
         return views
 
-    def _call(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[Value]:
+    def _call(self, func: Any, name: str, args: Any, kwargs: Any, result: Any) -> list[TracedValue]:
         inputs: list[Buffer] = []
         words = [self.spell(arg, inputs) for arg in args]
         words += [f"{key}={self.spell(arg, inputs)}" for key, arg in kwargs.items()]

@@ -13,7 +13,7 @@ MAX_NODES, MAX_LOADS = 400, 16
 """A larger expression is written out, so that recomputing it never costs more than fusing saves."""
 
 
-class Graph:
+class StepGraph:
     def __init__(self) -> None:
         self.producers: dict[Buffer, Step] = {}
         self.effects: list[Step] = []
@@ -24,12 +24,12 @@ class Graph:
         self._names[label] += 1
         return Buffer(f"{label}_{self._names[label]}", tuple(shape), dtype)
 
-    def add(self, step: Step) -> list["Value"]:
+    def add(self, step: Step) -> list["TracedValue"]:
         self.producers.update(dict.fromkeys(step.outputs, step))
         return [self.stored(buffer) for buffer in step.outputs]
 
-    def stored(self, buffer: Buffer) -> "Value":
-        return Value(self, buffer.shape, Load(buffer, dense(buffer.count)), buffer.dtype, buffer=buffer)
+    def stored(self, buffer: Buffer) -> "TracedValue":
+        return TracedValue(self, buffer.shape, Load(buffer, dense(buffer.count)), buffer.dtype, buffer=buffer)
 
     def needed(self, last: Step) -> tuple[Step, ...]:
         """The steps that `last` and the side effects need, each just before its first use, where it may fuse."""
@@ -46,8 +46,8 @@ class Graph:
 
 
 @dataclass(eq=False)
-class Value:
-    graph: Graph
+class TracedValue:
+    graph: StepGraph
     shape: Shape
     expr: Expr
     dtype: str = "float32"
@@ -74,35 +74,37 @@ class Value:
         except Unaligned:
             return change(Load(self.write_out(), dense(self.count)))
 
-    def reshape(self, *shape: int) -> "Value":
-        return Value(self.graph, shape, self.expr, self.dtype)
+    def reshape(self, *shape: int) -> "TracedValue":
+        return TracedValue(self.graph, shape, self.expr, self.dtype)
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "Value":
+    def view(self, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> "TracedValue":
         def look(load: Load) -> Load:
             layout, offset = compose(load.layout, zip(shape, strides, strict=True), start)
             return Load(load.buffer, layout, load.offset + offset)
 
-        return Value(self.graph, tuple(shape), self.changed(look), self.dtype)
+        return TracedValue(self.graph, tuple(shape), self.changed(look), self.dtype)
 
-    def expand(self, shape: Shape) -> "Value":
+    def expand(self, shape: Shape) -> "TracedValue":
         if self.count == math.prod(shape):
             return self.reshape(*shape)
         strides = [stride * (size > 1) for size, stride in zip(self.shape, dense_strides(self.shape), strict=True)]
         return self.view(shape, [0] * (len(shape) - len(strides)) + strides)
 
-    def reduce(self, kind: str, dims: Collection[int], *labels: str) -> list["Value"]:
+    def reduce(self, kind: str, dims: Collection[int], *labels: str) -> list["TracedValue"]:
         """The reducer's results, with the reduced dimensions kept at size 1."""
         kept = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
         if kept == self.shape:
             other = {"moments": [0.0], "softmax": [1.0]}.get(kind, [])
-            return [Value(self.graph, kept, expr) for expr in ([0.0] if kind == "argmax" else [self.expr, *other])]
+            return [
+                TracedValue(self.graph, kept, expr) for expr in ([0.0] if kind == "argmax" else [self.expr, *other])
+            ]
         strides = [0 if dim in dims else stride for dim, stride in enumerate(dense_strides(kept))]
         pattern = simplest(zip(self.shape, strides, strict=True))
         dtype = "int64" if kind == "argmax" else "float32"
         outputs = tuple(self.graph.buffer(label, kept, dtype) for label in labels or (kind,))
         return self.graph.add(Reduce(kind, self.changed(lambda load: separated(load, pattern)), outputs, pattern))
 
-    def pool(self, kind: str, shape: Shape, windows: Sequence[tuple[int, int, int, int]]) -> "Value":
+    def pool(self, kind: str, shape: Shape, windows: Sequence[tuple[int, int, int, int]]) -> "TracedValue":
         """`windows` has the size, stride, padding and dilation for each of the last dimensions."""
         first = len(shape) - len(windows)
         axes = list(zip(self.shape, dense_strides(self.shape), strict=True))
@@ -132,20 +134,20 @@ class Value:
         output = self.graph.buffer("pooled", shape)
         return self.graph.add(Reduce(kind, self.changed(unfold), (output,), pattern, True, tuple(guards)))[0]
 
-    def __add__(self, other: "Operand") -> "Value":
+    def __add__(self, other: "Operand") -> "TracedValue":
         return apply("add", self, other)
 
-    def __sub__(self, other: "Operand") -> "Value":
+    def __sub__(self, other: "Operand") -> "TracedValue":
         return apply("sub", self, other)
 
-    def __mul__(self, other: "Operand") -> "Value":
+    def __mul__(self, other: "Operand") -> "TracedValue":
         return self if other == 1 else apply("mul", self, other)
 
-    def __truediv__(self, other: "Operand") -> "Value":
-        return self * (1 / other) if not isinstance(other, Value) and other else apply("div", self, other)
+    def __truediv__(self, other: "Operand") -> "TracedValue":
+        return self * (1 / other) if not isinstance(other, TracedValue) and other else apply("div", self, other)
 
 
-Operand = Value | float
+Operand = TracedValue | float
 
 
 def separated(load: Load, pattern: Layout) -> Load:
@@ -153,9 +155,9 @@ def separated(load: Load, pattern: Layout) -> Load:
     return replace(load, layout=rows, along=along)
 
 
-def apply(name: str, *operands: Operand) -> Value:
+def apply(name: str, *operands: Operand) -> TracedValue:
     """A pointwise operation, with broadcasting."""
-    values = [operand for operand in operands if isinstance(operand, Value)]
+    values = [operand for operand in operands if isinstance(operand, TracedValue)]
     if not values or any(value.dtype not in C_TYPES for value in values):
         raise Unsupported(name)
     for value in values:
@@ -163,5 +165,5 @@ def apply(name: str, *operands: Operand) -> Value:
             value.expr = Load(value.write_out(), dense(value.count))
     rank = max(len(value.shape) for value in values)
     shape = tuple(map(max, zip(*((1,) * (rank - len(v.shape)) + v.shape for v in values), (1,) * rank, strict=True)))
-    args = tuple(each.expand(shape).expr if isinstance(each, Value) else float(each) for each in operands)
-    return Value(values[0].graph, shape, Op(name, args))
+    args = tuple(each.expand(shape).expr if isinstance(each, TracedValue) else float(each) for each in operands)
+    return TracedValue(values[0].graph, shape, Op(name, args))

@@ -16,6 +16,7 @@ from kernelgrove.schemas import (
     Judged,
     KernelgroveError,
     Paused,
+    Problem,
     Rechecked,
     Request,
     RunLog,
@@ -75,10 +76,13 @@ def test_a_run_finishes_resumes_for_nothing_and_extends(tmp_path, server, monkey
     text = "".join(path.read_text() for path in (out / "log").iterdir())
     assert key not in text and str(tmp_path) not in text and server.url not in text
 
-    alone = settings_for(write_problems(tmp_path / "other", 1, "another"), server, rounds=0, bank=out)
-    (tmp_path / "other/1_shift.py").rename(tmp_path / "other/1_other.py")
+    (other := tmp_path / "1_other.py").write_text(problem_code(1).replace("(16, 64)", "(32, 64)"))
+    alone = settings_for(other, server, rounds=0, bank=out, examples=9)
     run(tmp_path / "second", alone, tools=tools)
-    assert logged(tmp_path / "second", Request)[0].bank_ids[0] in {each.id for each in logged(out, Candidate)}
+    names = {each.id: each.name for each in logged(out, Problem)}
+    source_of = {each.id: names[each.problem_id] for each in logged(out, Candidate)}
+    shown = {source_of[id_] for id_ in logged(tmp_path / "second", Request)[0].bank_ids}
+    assert shown == {"2_shift", "3_shift", "5_shift"}  # Not 1_shift, which is of its family.
 
 
 def test_the_device_gets_only_what_it_must_judge(tmp_path, server):
@@ -102,7 +106,7 @@ def test_the_device_gets_only_what_it_must_judge(tmp_path, server):
     assert [each.verdict.speedup for each in logged(out, Judged) if each.reused] == [5]
     assert [each.verdict.speedup for each in logged(out, Rechecked)] == [None, 5, 3]
     assert summary.best[0].speedup == 5
-    assert "cuda.cu(3): expected a ';'" in {each.verdict.detail for each in logged(out, Judged)}
+    assert ".../cuda.cu(3): expected a ';'" in {each.verdict.detail for each in logged(out, Judged)}
 
     (tmp_path / "mended").touch()
     summary = run(out, settings, tools=tools)

@@ -4,11 +4,14 @@ import io
 
 import pytest
 from kernelgrove.cli import terminal
-from kernelgrove.generate import Settings
+from kernelgrove.export.runs import load_runs
+from kernelgrove.export.winners import best_of
+from kernelgrove.generate import Settings, status
 from kernelgrove.generate.driver.progress import Progress
 from kernelgrove.generate.driver.summary import RunTally
-from kernelgrove.schemas import Judged, Reply, Started, VerifySettings
+from kernelgrove.schemas import Judged, Rechecked, Reply, Started, VerifySettings
 from standins import verified
+from synthetic_runs import RunBuilder, kernel
 
 
 def summary_of(every_s, judges=1, build_s=0.0, model_s=0.0):
@@ -49,3 +52,12 @@ def test_progress_shows_spend_and_time_left(monkeypatch, is_terminal):
     shown.close()
     assert "04:00 left, 25/40 verified, best 1.50x (3 faster), 1.20M/2.00M tokens, cost 1.20/5" in stderr.getvalue()
     assert ("\r" in stderr.getvalue()) == is_terminal
+
+
+def test_status_and_export_agree_on_the_best(tmp_path):
+    run = RunBuilder(tmp_path)
+    sure, noisy = (run.add(run.search(), kernel(seed), 1.5) for seed in (1, 2))
+    run.add(run.search(), kernel(3), 9.0)
+    for candidate, verdict in ((sure, verified(1.2)), (noisy, verified(1.4, noise=0.5))):
+        run.records.append(Rechecked(candidate_id=candidate.id, time=1, verdict=verdict))
+    assert status(run.save()).best[0].candidate_id == best_of(load_runs([tmp_path]).attempts.values()).id == sure.id
