@@ -32,7 +32,7 @@ class Dispatcher:
         with own_randomness():
             verified = _arguments(problem.Model, problem.get_init_inputs(), {})
         self.reason: str | None = "it has not been called yet"
-        self._layers = [type(module) for module in model.modules()][1:]
+        self._layers = _layers(model)
         self._instance: Instance | None = None
         self._never: tuple[str, str] | None = None
         if not _equal(_arguments(problem.Model, args, kwargs), verified):
@@ -92,7 +92,7 @@ class Dispatcher:
             return "device", f"it was verified on compute capability {VERIFIED['arch']}, and this GPU has {arch}"
         weights = state_of(model)
         found = {name: [list(one.shape), _dtype(one)] for name, one in weights.items()}
-        same_layers = [type(module) for module in model.modules()][1:] == self._layers
+        same_layers = _layers(model) == self._layers
         if not same_layers or any(found.get(name) != spec for name, spec in VERIFIED["weights"].items()):
             return "weights", "its layers, or their weights' shapes or dtypes, are not those that were verified"
         if any(one.device != device for one in model.parameters()):
@@ -193,6 +193,11 @@ def _equal(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
         return a == b if isinstance(a, int | float) and isinstance(b, int | float) else repr(a) == repr(b)
 
     return ours.keys() == theirs.keys() and all(same(ours[name], theirs[name]) for name in ours)
+
+
+def _layers(model: torch.nn.Module) -> list[type]:
+    """A lazy layer changes its class on its first call."""
+    return [getattr(module, "cls_to_become", None) or type(module) for module in model.modules()][1:]
 
 
 def _dtype(tensor: torch.Tensor) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import increment_version
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .loader import Loader, Unusable
@@ -37,12 +38,15 @@ class Instance:
         # Tensors made in inference mode have no version counter, which a kernel's cache may read.
         with self._starting(), torch.inference_mode(False), torch.no_grad():
             self._module = _construct(loader.import_kernel().ModelNew, problem).to(device).train(model.training)
+            for name, weight in self._module.state_dict(keep_vars=True).items():
+                if is_lazy(weight):
+                    weight.materialize(self._theirs[name].shape)
             ours = state_of(self._module.requires_grad_(False))
             places = {
                 name: name for name, one in self._theirs.items() if name in ours and ours[name].shape == one.shape
             }
             if len(places) < len(self._theirs):
-                initial = state_of(_construct(problem.Model, problem).to(device))
+                initial = self._theirs | state_of(_construct(problem.Model, problem).to(device))
                 learnt = {name for name, one in ours.items() if isinstance(one, torch.nn.Parameter)}
                 places = match_weights(initial, ours, self._parameters, learnt)
             for name, place in places.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 Tensors = dict[str, torch.Tensor]
 
@@ -62,6 +63,6 @@ def _slots(model: torch.nn.Module) -> dict[str, tuple[dict[str, Any], str]]:
     for prefix, module in model.named_modules():
         for holder in (module._parameters, module._buffers, vars(module)):
             for key, value in holder.items():
-                if isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel():
+                if torch.is_tensor(value) and not is_lazy(value) and value.layout == torch.strided and value.numel():
                     slots[f"{prefix}.{key}" if prefix else key] = holder, key
     return slots

@@ -389,3 +389,16 @@ def test_a_kernel_that_skips_the_update_gives_way_to_the_reference(package, veri
     with pytest.warns(kernel.KernelWarning, match="does not update its arguments"):
         model(x), model(x)
     assert x[0, 0] == 1002
+
+
+def test_a_model_with_lazy_layers_gets_the_kernel_once_they_have_their_shapes(package):
+    def make_lazy(folder):
+        for path in (folder / "reference.py", folder / "kernel.py"):
+            path.write_text(path.read_text().replace("nn.BatchNorm1d(1024)", "nn.LazyBatchNorm1d()"))
+
+    kernel = package("norm", change=make_lazy)
+    model, x = kernel.ModelNew(), torch.randn(64, 1024)
+    with pytest.warns(kernel.KernelWarning):
+        expected = model(x)
+    torch.testing.assert_close(model(x), expected)
+    assert model.fallback_reason is None
