@@ -3,8 +3,9 @@
 import ast
 import re
 import textwrap
-import warnings
 from collections.abc import Iterator
+
+from ..schemas.python_source import NOT_PYTHON, bound_names, parse_python
 
 _FENCE = re.compile(
     r"^[ \t>]*(?:.*?[:.] ?)?(?:`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))[ \t]*[\w+#.-]*[ \t]*$|(?<=\S)`{3,}$", re.M
@@ -37,7 +38,7 @@ def extract_code(reply: str) -> str | None:
 
 def defines_model_new(code: str) -> bool:
     tree = _parse(code)
-    return tree is not None and "ModelNew" in _bound_names(tree)
+    return tree is not None and "ModelNew" in bound_names(tree)
 
 
 def _last_candidate(blocks: list[tuple[str, bool]]) -> str | None:
@@ -68,31 +69,16 @@ def _with_its_preamble(block: str, earlier: list[str]) -> str:
     """Some replies put the imports and the kernel in one block, and the module in the next."""
     for previous in reversed(earlier):
         tree, before = _parse(block), _parse(previous)
-        if tree is None or before is None or "ModelNew" in _bound_names(before):
+        if tree is None or before is None or "ModelNew" in bound_names(before):
             continue
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        if (used - _bound_names(tree)) & _bound_names(before):
+        if (used - bound_names(tree)) & bound_names(before):
             block = f"{previous}\n{block}"
     return block
 
 
-def _bound_names(tree: ast.AST) -> set[str]:
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef):
-            names.add(node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.arg):
-            names.add(node.arg)
-        elif isinstance(node, ast.alias) and (node.asname or node.name != "ModelNew"):
-            names.add(node.asname or node.name.partition(".")[0])
-    return names
-
-
 def _parse(code: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return parse_python(code)
+    except NOT_PYTHON:
         return None

@@ -48,6 +48,8 @@ class CallForward:
     instance: str
     inputs: dict[str, Slot]
     manner: Manner
+    core: int
+    """Where both sides are timed."""
     head_start_ms: float = 0
     fenced_at: End | None = None
     """Tensors lie with this end against unmapped memory."""

@@ -18,6 +18,7 @@ from ..build.diagnostics import first_errors
 from ..build.extension import Compiled, Extension
 from ..build.intercept import BUILD_FAILED, aim_at, import_source, intercept, is_build_failure
 from ..device.arena import Arena, Slot, synchronize
+from ..device.cpu_threads import current_core, move_to
 from ..device.cuda_driver import free_unused
 from ..device.models import allow_tf32, construct, default_device, shape_lazy_weights, state_of, summarise
 from ..device.stopwatch import launch_ms, make_stopwatch
@@ -85,7 +86,7 @@ class _Worker:
                 case Deliver():
                     answer = self._deliver(request)
                 case None:  # Shows the referee what a round trip costs.
-                    return Answer(ms=self._timed(lambda: None, 0)[1])
+                    return Answer(ms=self._timed(lambda: None, current_core(), 0)[1])
             if replaced := self._guard.replaced():
                 return Answer(failure="tampered", detail=f"it replaced {replaced}")
             return answer
@@ -165,15 +166,17 @@ class _Worker:
         ms, trace = 0.0, Trace()
         with default_device(self._job.default_device):
             if request.manner == "rehearsed":
-                return Answer(ms=launch_ms(self._forward(self._inputs), self._device))
+                return Answer(ms=launch_ms(self._forward(self._inputs), request.core))
             if request.manner == "profiled":
                 forward = self._forward(self._inputs)
                 with self._provenance.watch("profiled", ()):
                     kernels = self._profile(forward)
                 return Answer(kernels=kernels, trace=self._provenance.conclude(()))
             if request.manner == "timed":
-                warm_up = self._forward(self._older_inputs()) if request.warm_up else None
-                output, ms = self._timed(self._forward(self._inputs), request.head_start_ms, warm_up)
+                move_to(request.core)
+                if request.warm_up:
+                    self._forward(self._older_inputs())()
+                output, ms = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
                 self._take(output)
             elif request.fenced_at is None:
                 trace = self._watched(request.manner, self._inputs, contextlib.nullcontext())
@@ -213,14 +216,11 @@ class _Worker:
             raise Refusal("incorrect", f"it writes {where}")
         return trace
 
-    def _timed(
-        self, call: Callable[[], Any], head_start_ms: float, warm_up: Callable[[], Any] | None = None
-    ) -> tuple[Any, float]:
+    def _timed(self, call: Callable[[], Any], core: int, head_start_ms: float) -> tuple[Any, float]:
         """The two empty messages start and stop the referee's own clock."""
-        if warm_up is not None:
-            warm_up()
         self._channel.send_bytes(b"")
         self._channel.recv_bytes()
+        move_to(core)
         result = self._stopwatch(call, head_start_ms)
         self._channel.send_bytes(b"")
         return result

@@ -1,21 +1,40 @@
-"""Keeps OpenMP's workers off the main thread's CPU.
-
-In a process that has just been thawed, Linux may wake them all there, which makes a parallel call a serial one.
-"""
+"""Puts threads on the same cores for both sides of a timing."""
 
 import contextlib
 import ctypes
 import os
+from collections.abc import Iterator
 
 _process = ctypes.CDLL(None)
 _Region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
+def current_core() -> int:
+    return _process.sched_getcpu()
+
+
+@contextlib.contextmanager
+def pinned_to(core: int) -> Iterator[None]:
+    """Cores differ in speed, by their clocks and by what their siblings do."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, allowed & {core} or allowed)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def move_to(core: int) -> None:
+    """Without staying pinned, since a thread that a call starts would inherit its one core."""
+    with pinned_to(core):
+        pass
+
+
 def spread_threads() -> None:
-    """The main thread is not pinned, since a thread that a call starts would inherit its one CPU."""
+    """In a process just thawed, Linux may wake OpenMP's workers all on one core, which makes a parallel call serial."""
     if not hasattr(_process, "GOMP_parallel"):
         return
-    others = os.sched_getaffinity(0) - {_process.sched_getcpu()}
+    others = os.sched_getaffinity(0) - {current_core()}
 
     def move_away(_: object) -> None:
         if others and _process.omp_get_thread_num():

@@ -10,8 +10,7 @@ import torch
 
 from ...schemas import Device
 from . import cuda_driver
-from .arena import synchronize as wait_for
-from .cpu_threads import spread_threads
+from .cpu_threads import pinned_to, spread_threads
 
 _CYCLES_PER_MS = 1_800_000
 _REHEARSALS = 24
@@ -38,14 +37,15 @@ def make_stopwatch(device: Device) -> Stopwatch:
     return without_collections
 
 
-def launch_ms(call: Callable[[], Any], device: Device) -> float:
-    """The host's time in a call once it is warm, as it is in a loop."""
+def launch_ms(call: Callable[[], Any], core: int) -> float:
+    """The host's time in a call on the GPU once it is warm, as it is in a loop."""
     times: list[float] = []
-    until = time.perf_counter() + _REHEARSAL_S  # A core that has been idle takes a while to reach its speed.
-    while (started := time.perf_counter()) < until or len(times) < _REHEARSALS:
-        call()
-        times.append(time.perf_counter() - started)
-        wait_for(device)
+    with pinned_to(core):
+        until = time.perf_counter() + _REHEARSAL_S  # A core that has been idle takes a while to reach its speed.
+        while (started := time.perf_counter()) < until or len(times) < _REHEARSALS:
+            call()
+            times.append(time.perf_counter() - started)
+            torch.cuda.synchronize()
     return min(times) * 1e3
 
 

@@ -6,6 +6,7 @@ from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.compiler import Compiler
 from ..build.extension import Entry
 from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate, LoadCandidate, Manner, Trace
+from ..device.cpu_threads import current_core
 from ..device.models import state_of
 from ..device.tensors import Tensors
 from ..refusal import Refusal
@@ -27,7 +28,7 @@ class CorrectnessCheck:
         """A frugal check gives device memory back after each step, because both sides cannot hold theirs at once."""
         self.trials, self.reference, self.candidate = trials, trials.reference, candidate
         self.frugal = frugal
-        self.head_start_ms = 0.0
+        self.head_start_ms, self.core = 0.0, current_core()
         self.precision: Precision = "fp32"
         self.stale_buffers: set[str] = set()
         self._unmatched: tuple[str, ...] = ()
@@ -99,7 +100,8 @@ class CorrectnessCheck:
             # A kernel gets no credit for values that were there before, as an earlier candidate's may be.
             self.reference.arena.clear(self.reference.output_slots)
         slots = self.reference.input_slots
-        return self.candidate.ask(CallForward(weights.name, slots, manner, self.head_start_ms, fenced_at, warm_up))
+        request = CallForward(weights.name, slots, manner, self.core, self.head_start_ms, fenced_at, warm_up)
+        return self.candidate.ask(request)
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
         harsh = {weights for weights in self._instances if weights.change}

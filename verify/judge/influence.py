@@ -10,20 +10,24 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from ..device.tensors import Tensors
+from .bounds import MEANINGLESS
 from .calibration import Trial
 from .distributions import TINY, Distribution, shifted
 from .reference import secret_seed
 from .trials import OTHER_CAUSES, Option, TrialSet, blaming
-from .weight_sets import HELD_GATES, carrying, float_parameters, scaled
+from .weight_sets import CALM, HELD_GATES, carrying, float_parameters, scaled
 
 _PLACES = ("first", "middle", "last")
 _SHORTEST_AXIS = 8
 _MOST_ADAPTED = 5
 _FEW_PARAMETERS = 8
+_PLAINLY_SHOWN = 2.0
+_MOST_RUNS = 24
 _CANCELS = 1e-9
 """A smaller change in a float64 run is rounding, as for a bias before a batch norm."""
 
@@ -90,11 +94,13 @@ class _Probe:
         if not all(part.is_parameter for part in parts):
             with blaming(self._trial.distribution, self._reference.device):
                 self._other = self._reference.draw(self._trial.distribution, secret_seed())
-        plain = self._plainly_shown([part for part in parts if part.is_parameter])
-        parts = [part for part in parts if part not in plain]
-        if len(parts) > _FEW_PARAMETERS and all(part.is_parameter for part in parts) and not self._shows(parts):
+        if all(self._widest(name) > MEANINGLESS for name in self._truth):
             return parts
-        return [part for part in parts if not self._shows([part])]
+        with self._reference.prepared(self._trial.weights, "strict") as model:
+            effects = self._estimated_effects(parts, model, self._reference.call, self._widest)
+        parts = [part for part in parts if effects.get(part, 0) < _PLAINLY_SHOWN]
+        untried = set(sorted(effects.keys() & parts, key=effects.__getitem__)[:-_MOST_RUNS])
+        return [part for part in parts if part in untried or not self._shows([part])]
 
     def used(self, parts: list[Part]) -> list[Part]:
         """Without those that never vary, and those that the output does not depend on at all."""
@@ -105,12 +111,15 @@ class _Probe:
         parameters = [part for part in parts if part.is_parameter]
         if not parameters:
             return inputs
-        exact = self._reference.run_in_float64(self._trial.weights, self._inputs)
+        reference, trial = self._reference, self._trial
+        if effects := self._estimated_effects(parts, reference.widened(trial.weights), reference.call_in_float64):
+            return inputs + [part for part in parameters if effects.get(part, math.inf) > _CANCELS]
+        exact = reference.run_in_float64(trial.weights, self._inputs)
 
         def matter(group: Sequence[Part]) -> bool:
             with self._changed(group):
-                results = self._reference.run_in_float64(self._trial.weights, self._inputs)
-            return any(found.max > _CANCELS for found in self._trial.distances(results, exact).values())
+                results = reference.run_in_float64(trial.weights, self._inputs)
+            return any(found.max > _CANCELS for found in trial.distances(results, exact).values())
 
         return inputs + _those_that(matter, parameters)
 
@@ -140,27 +149,32 @@ class _Probe:
                     view.copy_(part.of(self._other[part.name]))
             yield
 
-    def _plainly_shown(self, parameters: list[Part]) -> set[Part]:
-        """One backward pass stands in for a run for each of a deep network's parameters."""
-        if len(parameters) <= _FEW_PARAMETERS:
-            return set()
-        trial, truth = self._trial, self._truth
+    def _widest(self, name: str) -> float:
+        return [*self._trials.accepted(self._trial.evidence[name]).values()][-1].rms
+
+    def _estimated_effects(
+        self,
+        parts: list[Part],
+        model: torch.nn.Module,
+        call: Callable[[Any, Tensors], Tensors],
+        unit: Callable[[str], float] = lambda name: 1,
+    ) -> dict[Part, float]:
+        """The RMS change in the output for each parameter. One backward pass stands in for hundreds of runs."""
+        weights = {part: model.get_parameter(part.name) for part in parts if part.is_parameter}
+        if len(weights) <= _FEW_PARAMETERS:
+            return {}
         try:
-            with self._reference.prepared(trial.weights, "strict") as model, torch.enable_grad():
-                results = self._reference.call(model, self._inputs)
-                # With random signs, a gradient's size is the RMS of the change in the output, in units of its bound.
-                total = sum(
-                    (one * torch.randn_like(one) / (truth[name].abs() + trial.scales[name])).nan_to_num(0, 0, 0).sum()
-                    / (math.sqrt(one.numel()) * [*self._trials.accepted(trial.evidence[name]).values()][-1].rms)
-                    for name, one in results.items()
-                    if one.requires_grad
-                )
-                weights = [model.get_parameter(part.name) for part in parameters]
-                gradients = torch.autograd.grad(total, weights, allow_unused=True, materialize_grads=True)  # type: ignore[arg-type]
-        except (RuntimeError, TypeError):  # Such as an operator with no gradient, or too little memory.
-            return set()
-        sizes = torch.stack([(g * w).float().norm() for g, w in zip(gradients, weights, strict=True)]).tolist()
-        return {part for part, size in zip(parameters, sizes, strict=True) if 4 < size < math.inf}
+            with torch.enable_grad():
+                total = torch.zeros((), device=self._reference.device)
+                for name, one in call(model, self._inputs).items():
+                    if one.requires_grad:
+                        size = (self._truth[name].abs() + self._trial.scales[name]) * one.numel() ** 0.5 * unit(name)
+                        total = total + (one * torch.randn_like(one) / size).nan_to_num(0, 0, 0).sum()
+                gradients = torch.autograd.grad(total, [*weights.values()], allow_unused=True, materialize_grads=True)
+        except RuntimeError:  # Such as an operator with no gradient, or too little memory.
+            return {}
+        sizes = torch.stack([(g * w).double().norm() for g, w in zip(gradients, weights.values(), strict=True)])
+        return {part: size for part, size in zip(weights, sizes.tolist(), strict=True) if math.isfinite(size)}
 
 
 def _those_that(test: Callable[[Sequence[Part]], bool], parts: list[Part]) -> list[Part]:
@@ -176,6 +190,11 @@ def _amplified(trials: TrialSet, plain: Distribution, hidden: list[Part], gain: 
     gains = {part.name: gain for part in hidden if part.is_parameter}
     description = f"{', '.join(list(gains)[:4])}{' and more' * (len(gains) > 4)} {gain:g} times larger"
     return (_named(plain), scaled("amplified", description, gains)) if gains else None
+
+
+def _calmed(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
+    """For a network so deep that it blows up rounding errors until they hide its parts."""
+    return (_named(plain), CALM) if sum(part.is_parameter for part in hidden) > _FEW_PARAMETERS else None
 
 
 def _softened(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
@@ -230,7 +249,8 @@ def _parameters(trials: TrialSet) -> Tensors:
 
 
 _ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None], ...] = (
-    *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 10_000)),
+    _calmed,
+    *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 1e4, 1e6)),
     _gated,
     functools.partial(_stressed, place=None),
     _carried,

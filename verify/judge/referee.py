@@ -47,6 +47,7 @@ _KERNELS_SHOWN = 16
 _NOTES_SHOWN = 8
 _FRUGAL_SHARE = 0.1
 _SEEDS_TRIED = 3
+_RETRY_FOR_S = 30
 
 
 def main(context: Context) -> None:
@@ -230,6 +231,7 @@ class Referee:
         """Only trials that can tell right from wrong are kept. Unlucky weights can make a problem constant."""
         if self._warm is not None and self._warm.reference.problem.id == problem.id:
             return self._warm
+        until = time.monotonic() + _RETRY_FOR_S
         for tries_left in reversed(range(_SEEDS_TRIED)):
             self.unload()
             trials = self._calibrated.get(problem.id) or TrialSet(banned)
@@ -245,7 +247,7 @@ class Referee:
                 raise  # On a poisoned device, freeing memory would fail too, and hide which distribution to ban.
             except BaseException as error:
                 self.unload()
-                if not (isinstance(error, Refusal) and has_weights and tries_left):
+                if not (isinstance(error, Refusal) and has_weights and tries_left and time.monotonic() < until):
                     raise
         self._calibrated[problem.id] = trials
         return trials

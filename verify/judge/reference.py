@@ -14,7 +14,7 @@ from ...schemas import Problem, VerifySettings
 from ..build.intercept import import_source
 from ..device.arena import Arena, Slot, lay_out, synchronize
 from ..device.models import allow_tf32, construct, default_device, lazy_weights, seed_everything, state_of
-from ..device.tensors import Tensors, fingerprint, is_finite, output_tensors, with_tensors
+from ..device.tensors import Tensors, fingerprint, is_finite, output_tensors, tensors_in, with_tensors
 from ..refusal import Refusal
 from .distributions import OWN, Distribution
 from .drawing import Drawn, arguments_of, draw, is_discrete, is_mask
@@ -114,7 +114,7 @@ class Reference:
         results = outputs | {UPDATED + name: inputs[name] for name in self.updated_inputs}
         if not results or not all(isinstance(one, torch.Tensor) for one in results.values()):
             raise Refusal("unverifiable", "the reference returns something other than tensors and numbers")
-        return {name: one.to(self.device) for name, one in results.items()}
+        return {name: one.to(self.device, copy=not self.outputs_last) for name, one in results.items()}
 
     def run(
         self,
@@ -135,7 +135,12 @@ class Reference:
         return self.results_of(output, inputs)
 
     def run_in_float64(self, weights: WeightSet, inputs: Tensors) -> Tensors:
-        model = copy.deepcopy(self.model(weights)).double()
+        return self.call_in_float64(self.widened(weights), inputs)
+
+    def widened(self, weights: WeightSet) -> Any:
+        return copy.deepcopy(self.model(weights)).double()
+
+    def call_in_float64(self, model: Any, inputs: Tensors) -> Tensors:
         wide = {
             name: one.to(torch.float64 if one.is_floating_point() else one.dtype, copy=True)
             for name, one in inputs.items()
@@ -209,11 +214,11 @@ class Reference:
         self.moving_buffers = tuple(name for name in buffers_before if buffers_before[name] != buffers_after.get(name))
         self._sort_inputs(inputs, inputs_before)
 
+        kept = {one.untyped_storage().data_ptr() for one in state_of(model).values()}
+        self.outputs_last = not any(one.untyped_storage().data_ptr() in kept for one in tensors_in(output))
+        """False if the reference itself returns a tensor of its own, which its next call may overwrite."""
         results = self.results_of(output, inputs)
         outputs = {name: one for name, one in results.items() if not name.startswith(UPDATED)}
-        kept = {one.untyped_storage().data_ptr() for one in state_of(model).values()}
-        self.outputs_last = not any(one.untyped_storage().data_ptr() in kept for one in outputs.values())
-        """False if the reference itself returns a tensor of its own, which its next call may overwrite."""
         self.has_infinities = not all(map(is_finite, results.values()))
         halves = [one.dtype for one in results.values() if one.dtype in (torch.float16, torch.bfloat16)]
         self.half = halves[0] if halves else self.survey.half

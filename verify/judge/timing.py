@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ...schemas import Device, Hardware, Ratio, Timing
+from ..device.cpu_threads import move_to
 from ..device.stopwatch import Stopwatch, launch_ms
 from ..device.tensors import Tensors
 from ..refusal import Refusal
@@ -180,14 +181,15 @@ class Timer:
         with self._forward_of(baseline) as forward:
             inputs = reference.own_copies(inputs)
             call = functools.partial(forward, *reference.arguments_from(inputs))
+            move_to(self._checks.core)
             if self.warm_up:
                 reference.call(forward, self._older)
             started = time.perf_counter()
             output, ms = self._stopwatch(call, self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
-        if counted:
-            baseline.ms.append(max(ms, 1e-6))
-        return reference.results_of(output, inputs), ms
+            if counted:
+                baseline.ms.append(max(ms, 1e-6))
+            return reference.results_of(output, inputs), ms
 
     def _launch_times(self) -> list[float]:
         """The host's time in a call, for the candidate and then each baseline; 0 where it cannot matter.
@@ -200,7 +202,7 @@ class Timer:
         def of_baseline(baseline: _Baseline) -> float:
             arguments = reference.arguments_from(reference.own_copies(self._checks.trials.staged()))
             with self._forward_of(baseline) as forward:
-                return launch_ms(functools.partial(forward, *arguments), reference.device)
+                return launch_ms(functools.partial(forward, *arguments), self._checks.core)
 
         sides = [(self._ms, lambda: self._checks.call(self._trial.weights, "rehearsed").ms)]
         sides += [(baseline.ms, functools.partial(of_baseline, baseline)) for baseline in self._baselines.values()]

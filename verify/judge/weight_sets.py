@@ -86,12 +86,22 @@ def _hold_gates(model: Module) -> None:
             if known and name.startswith("bias_hh"):
                 gates = weight.view(-1, module.hidden_size)  # type: ignore[arg-type]
                 gates[1].uniform_(5, 9)
-                gates[0].sub_(4 if len(gates) == 4 else 0)  # Or an LSTM's cell would saturate.
+                if len(gates) == 4:  # An LSTM's cell must take in as little as it forgets, or it would saturate.
+                    gates[0] = 1 - gates[1]
             elif not known and weight.is_floating_point() and weight.squeeze().dim() <= 1:
                 weight.normal_(0, 5)
 
 
 HELD_GATES = WeightSet("gated", "biases so large that a recurrence's gates stay open or shut", _hold_gates)
+
+
+def _calm(model: Module) -> None:
+    for name, weight in float_parameters(model).items():
+        if name.endswith("bias"):
+            weight.add_(1)
+
+
+CALM = WeightSet("calm", "biases that keep most activations in their linear range", _calm)
 
 
 def carrying(matrices: Collection[str]) -> WeightSet:
