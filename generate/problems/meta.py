@@ -3,12 +3,14 @@
 import os
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 import torch.fx.experimental._config
 from torch.overrides import TorchFunctionMode
 
+from ...verify.device.models import seed_everything
 from .graph import Tracer, Watcher, tensors_in
 
 _READS_A_VALUE = ("item", "_local_scalar_dense", "is_nonzero")
@@ -61,6 +63,7 @@ def _one_step(func: Any, sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tens
 
 def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
+    seed_everything(0)  # A model that picks a branch at random must still have one graph.
     problem = sys.modules["problem"] = types.ModuleType("problem")
     problem.__file__ = os.path.abspath("problem.py")
     with torch.device(device), _Here(device), _Results():
@@ -73,13 +76,15 @@ def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
     return _pretrained[key], inputs
 
 
-def trace(code: str) -> dict[str, Any]:
+def trace(code: str, devices: Sequence[str] = ("meta", "cpu")) -> dict[str, Any]:
     """The graph's id, and the facts by which sets of problems are compared."""
     try:
-        return _trace_on(code, "meta")
-    except Exception:  # It needs its tensors' values.
-        _pretrained.clear()
-        return _trace_on(code, "cpu")
+        return _trace_on(code, devices[0])
+    except Exception:  # It may need its tensors' values.
+        if len(devices) == 1:
+            raise
+    _pretrained.clear()
+    return trace(code, devices[1:])
 
 
 def _trace_on(code: str, device: str) -> dict[str, Any]:

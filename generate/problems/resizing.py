@@ -1,11 +1,12 @@
 """Change a problem's size constants until it fits, or is worth timing. This runs it, so it belongs in the sandbox."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from .knobs import Knob, find_knobs, rewrite
-from .meta import Size, measure
+from .meta import Size, measure, trace
 
 Answer = dict[str, Any]
 TOY = 16
@@ -20,10 +21,15 @@ _NOT_A_WIDTH = re.compile(
 def resize(code: str, min_bytes: int | None, max_bytes: int | None) -> Answer:
     size = measure(code).peak
     if max_bytes is not None and size > max_bytes:
-        return shrink(code, max_bytes)
-    if min_bytes is not None and size < min_bytes:
-        return grow(code, min_bytes, min(2 * min_bytes, max_bytes or 2 * min_bytes))
-    return _answer(code, {}, size)
+        answer = shrink(code, max_bytes)
+    elif min_bytes is not None and size < min_bytes:
+        answer = grow(code, min_bytes, min(2 * min_bytes, max_bytes or 2 * min_bytes))
+    else:
+        return _answer(code, {}, size)
+    # A variant has the original's graph, even if a size decides a branch, so that the two share a split.
+    with contextlib.suppress(Exception):
+        answer["graph"] = trace(code, devices=["meta"])["graph"]
+    return answer
 
 
 def shrink(code: str, max_bytes: int) -> Answer:

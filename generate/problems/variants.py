@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from ...schemas import Device, Problem
+from ...schemas.graphs import is_graph_id
 from .options import format_bytes
 from .sandboxed import run_sandboxed
 from .sources import Warn
@@ -40,6 +41,8 @@ def resize_all(
             warn(f"skipped {problem.name}: it shrinks to {least} at best, and the limit is {format_bytes(max_bytes)}")
         elif result.get("changes"):
             labels = problem.model_dump(include={"level", "number", "origin", "license", "graph", "folder"})
+            if is_graph_id(result.get("graph")):
+                labels["graph"] = result["graph"]
             name = f"{problem.name}_{'grown' if result['grown'] else 'shrunk'}"
             note = ", ".join(result["changes"])
             resized.append(Problem.from_code(result["code"], name, **labels, variant_of=problem.id, variant_note=note))

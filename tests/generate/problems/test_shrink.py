@@ -3,6 +3,7 @@
 import pytest
 import torch
 from kernelgrove.generate.problems import load_problems
+from kernelgrove.generate.problems.meta import trace
 from kernelgrove.generate.problems.resizing import shrink
 
 LIMIT = 2**20
@@ -48,6 +49,7 @@ def test_a_problem_that_fits_is_untouched(shrunk):
 def test_a_variant_is_labelled_runs_and_fits(shrunk, number):
     full, variant = shrunk[0][number - 1], shrunk[1][number - 1]
     assert (variant.variant_of, variant.number, variant.name) == (full.id, number, f"{full.name}_shrunk")
+    assert variant.graph == trace(full.code)["graph"]
     assert variant.id != full.id and "batch_size" in variant.variant_note and "kernel" not in variant.variant_note
     problem = {}
     exec(variant.code, problem)
