@@ -81,7 +81,7 @@ def problems(
 
 
 def _as_json(problem: "Problem", result: "Qualification | None") -> str:
-    fields = problem.model_dump(exclude={"kind", "code", "folder"})
+    fields = problem.model_dump(exclude={"kind", "code"})
     return json.dumps(fields | (result.model_dump(exclude={"kind", "problem_id"}) if result else {}))
 
 

@@ -2,6 +2,8 @@
 
 from typing import Literal, Self
 
+from pydantic import Field
+
 from .base import Frozen, content_id
 
 
@@ -21,8 +23,8 @@ class Problem(Frozen):
     """As its source states it."""
     graph: str | None = None
     """An id of its traced operator graph, equal for problems that differ only in spelling, sizes and constants."""
-    folder: str | None = None
-    """Where its file lay on the user's disk. Its code may read what is there. It is never exported."""
+    folder: str | None = Field(default=None, exclude=True)
+    """Where its file lay on the user's disk. Its code may read what is there. It is never logged or exported."""
     has_toy_sizes: bool = False
     """Its source gives only token sizes, as KernelBook does, so a run grows it unless told not to."""
     variant_of: str | None = None

@@ -40,7 +40,7 @@ def resize_all(
             least = format_bytes(result["bytes"])
             warn(f"skipped {problem.name}: it shrinks to {least} at best, and the limit is {format_bytes(max_bytes)}")
         elif result.get("changes"):
-            labels = problem.model_dump(include={"level", "number", "origin", "license", "graph", "folder"})
+            labels = {key: getattr(problem, key) for key in ("level", "number", "origin", "license", "graph", "folder")}
             if is_graph_id(result.get("graph")):
                 labels["graph"] = result["graph"]
             name = f"{problem.name}_{'grown' if result['grown'] else 'shrunk'}"
