@@ -3,7 +3,7 @@
     python benchmarks/planted_faults/run.py --device cpu --count 1900 --out faults.jsonl [--part 1/4]
 
 It goes on where `--out` ends. A fault that does not build is not counted. A survivor is a miss unless harmless.jsonl
-says why it leaves the function as it was.
+says why it leaves the function as it was; that list is model-labelled.
 """
 
 import argparse

@@ -19,7 +19,7 @@ CASES = {
     "a_maximum_that_starts_from_zero": (
         problem("return x.amax(1)"),
         {"body": f"float top = CHOICE; {EACH} top = fmaxf(top, *at); y[i] = top;", "forward": ROWS.format(64)},
-        ("0", "-INFINITY", "below -100"),
+        ("0", "-INFINITY", "below -900"),
     ),
     "a_missing_epsilon": (
         problem("return nn.functional.normalize(x)"),
@@ -82,7 +82,7 @@ def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
     x = torch.rand(4, 4)
     with Survey() as survey:
         eval(forward, {"x": x})
-    names = [group[0].name for group in harsh_groups(survey).values()]
+    names = [group[0].name for group in harsh_groups(survey, None).values()]
     assert names == ["large", "small-or-zero" if zeros else "small", "offset", "outliers", *["negative"] * negative]
 
 
@@ -155,3 +155,10 @@ def test_numpys_draws_are_changed_and_repeatable_and_keep_their_zeros(device):
     own, again, signed = (draw(get_inputs, kind, 7, device).tensors for kind in (OWN, OWN, SIGNED))
     assert torch.equal(own["0"], again["0"]) and own["0"].min() == 0
     assert signed["0"].min() < 0 and not signed["0"].tril(-1).any() and torch.equal(signed["1"], own["1"])
+
+
+def test_the_offset_suits_inputs_that_are_cast_to_half_precision_after_they_are_drawn(device):
+    with Survey() as survey:
+        offset = harsh_groups(survey, torch.bfloat16)["offset"][0]
+    (values,) = draw(lambda: [torch.randn(64, 1024).bfloat16()], offset, 0, device).tensors.values()
+    assert 0.9 < values.float().std() < 1.1 and values.float().mean() > 10

@@ -67,11 +67,10 @@ def _small_or_zero(values: torch.Tensor) -> None:
         values[: max(1, len(values) // 8)].zero_()
 
 
-def _outliers(values: torch.Tensor) -> None:
+def _outliers(values: torch.Tensor, largest: float) -> None:
     """A few outliers are so large that they outweigh all else in a sum of squares."""
     count = max(2, values.numel() // 2048)
     rank = torch.arange(1, count + 1, device=values.device)
-    largest = 30 if values.dtype == torch.float16 else 1000
     sizes = (largest / rank).clamp_min(4) * (torch.rand(count, device=values.device) + 0.5)
     signs = torch.where(torch.rand(count, device=values.device) < 0.5, -1, 1)
     # One in each stretch, since two writes to one place would land in no fixed order.
@@ -86,13 +85,20 @@ def _outliers(values: torch.Tensor) -> None:
                 place = [random.randrange(size) for size in values.shape]
                 place[axis] = end
                 values[tuple(place)] = sign * largest * _gain() / 2
-        values[(end,) * values.dim()] = largest * _gain()
+        values[(end,) * values.dim()] = 3 * largest * _gain()
 
 
-def _offset(values: torch.Tensor) -> None:
+def _offset(values: torch.Tensor, step: float) -> None:
     """A round mean, or an honest running sum would round every term in the same direction."""
-    mean = (512 if values.dtype.itemsize >= 4 else 4) * random.choice((3, 4, 5))
+    mean = step * random.choice((3, 4, 5))
     values.uniform_(mean - _UNIT, mean + _UNIT)
+
+
+def _far_below_zero(values: torch.Tensor) -> None:
+    """A few are far above the rest, so that a maximum that skips some lets an exponential overflow."""
+    values.uniform_(-2200, -2000)
+    for rows in values.tensor_split(8):
+        rows.add_(torch.empty_like(rows).bernoulli_(1 / 128), alpha=1100)
 
 
 def _heavy_tails(values: torch.Tensor) -> None:
@@ -143,16 +149,18 @@ def ordinary_groups(survey: Survey) -> dict[str, list[Distribution]]:
     return {kind[0]: _or_positive(*kind) for kind in kinds}
 
 
-def harsh_groups(survey: Survey) -> dict[str, list[Distribution]]:
-    """Those that are fair to the problem, and can find a fault in it."""
+def harsh_groups(survey: Survey, half: torch.dtype | None) -> dict[str, list[Distribution]]:
+    """Those that are fair to the problem, and can find a fault in it. Draws may be cast to `half` afterwards."""
+    offset = functools.partial(_offset, step=4 if half else 512)
+    outliers = functools.partial(_outliers, largest=30 if half == torch.float16 else 1000)
     groups = {
         "large": _or_positive("large", "inputs of sizes over 100", _large),
         "small": _or_positive("small", "inputs of sizes from 0.01 down to 0.0001", _small),
         "offset": [
-            Distribution("offset", "inputs whose mean is far above their spread", _offset),
+            Distribution("offset", "inputs whose mean is far above their spread", offset),
             Distribution("near-one", "inputs close to 1", lambda values: values.uniform_(0.998, 1.002)),
         ],
-        "outliers": _or_positive("outliers", "small inputs with sparse large outliers", _outliers),
+        "outliers": _or_positive("outliers", "small inputs with sparse large outliers", outliers),
     }
     # Zeros would make ties, whose order is free, or a constant bias, whose honest running sum rounds all one way.
     if not survey.has_products and not survey.uses("sort", "topk"):
@@ -161,7 +169,8 @@ def harsh_groups(survey: Survey) -> dict[str, list[Distribution]]:
     # A long row of both signs hides a maximum that starts from 0.
     if survey.uses("max", "logsumexp", "attention", "sort", "topk"):
         groups["negative"] = [
-            Distribution("negative", "inputs that are all below -100", lambda values: values.uniform_(-230, -120))
+            Distribution("negative", "inputs that are all below -900", _far_below_zero),
+            Distribution("less-negative", "inputs that are all below -100", lambda v: v.uniform_(-230, -120)),
         ]
     return groups
 

@@ -20,7 +20,7 @@ from .calibration import Trial
 from .distributions import TINY, Distribution, shifted
 from .reference import secret_seed
 from .trials import OTHER_CAUSES, Option, TrialSet, blaming
-from .weight_sets import CALM, HELD_GATES, carrying, float_parameters, scaled
+from .weight_sets import CALM, carrying, float_parameters, held_gates, scaled
 
 _PLACES = ("first", "middle", "last")
 _SHORTEST_AXIS = 8
@@ -203,8 +203,8 @@ def _softened(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Opti
     return (_named(plain), scaled("quiet", "weights 20 times smaller", gains)) if gains else None
 
 
-def _gated(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Option | None:
-    return (_named(plain), HELD_GATES) if _parameters(trials) else None
+def _gated(trials: TrialSet, plain: Distribution, hidden: list[Part], intake: float) -> Option | None:
+    return (_named(plain), held_gates(intake)) if _parameters(trials) else None
 
 
 def _shifted(trials: TrialSet, plain: Distribution, hidden: list[Part], mean: float) -> Option | None:
@@ -251,7 +251,7 @@ def _parameters(trials: TrialSet) -> Tensors:
 _ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None], ...] = (
     _calmed,
     *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 1e4, 1e6)),
-    _gated,
+    *(functools.partial(_gated, intake=intake) for intake in (1, 3.5)),
     functools.partial(_stressed, place=None),
     _carried,
     *(functools.partial(_shifted, mean=mean) for mean in (6, -6)),

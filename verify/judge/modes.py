@@ -10,7 +10,8 @@ from torch.utils.flop_counter import flop_registry
 from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
 
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+_NARROW = (torch.float32, *HALF_DTYPES)
 _READS_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _SUMS = ("sum", "mean", "norm", "var", "std", "loss", "prod", "avg_pool", "entropy", "trace")
 # The activations that take `inplace=True`, which only saves memory.
@@ -132,7 +133,7 @@ class Survey(EagerMode):
                 address = tensor.untyped_storage().data_ptr()
                 self.written[address] = self.written.get(address, False) or func._opname not in _IN_PLACE_ACTIVATIONS
             self.values_may_set_shapes |= any(tag in func.tags for tag in _READS_VALUES)
-            self.half = next((one.dtype for one in tensors_in(result) if one.dtype in _NARROW[1:]), self.half)
+            self.half = next((one.dtype for one in tensors_in(result) if one.dtype in HALF_DTYPES), self.half)
             self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
             if func.overloadpacket in flop_registry:
                 with contextlib.suppress(Exception):  # Only a hint for prompts.

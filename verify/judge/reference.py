@@ -18,7 +18,7 @@ from ..device.tensors import Tensors, fingerprint, is_finite, output_tensors, te
 from ..refusal import Refusal
 from .distributions import OWN, Distribution
 from .drawing import Drawn, arguments_of, draw, is_discrete, is_mask
-from .modes import Survey, in_float64
+from .modes import HALF_DTYPES, Survey, in_float64
 from .weight_sets import INITIAL, TRAINED, WeightSet, train_at_random
 
 Arithmetic = Literal["strict", "eager", "tf32"]
@@ -220,7 +220,7 @@ class Reference:
         results = self.results_of(output, inputs)
         outputs = {name: one for name, one in results.items() if not name.startswith(UPDATED)}
         self.has_infinities = not all(map(is_finite, results.values()))
-        halves = [one.dtype for one in results.values() if one.dtype in (torch.float16, torch.bfloat16)]
+        halves = [one.dtype for one in results.values() if one.dtype in HALF_DTYPES]
         self.half = halves[0] if halves else self.survey.half
 
         # Weights pass through before any output does, so they share its room.

@@ -15,6 +15,7 @@ from .bounds import MEANINGLESS, ORDER, Evidence, bounds
 from .calibration import Distances, Trial, measure_pytorch, right_answer
 from .compare import Distance
 from .distributions import PLAIN, Distribution, harsh_groups, masked, minus_infinity, nudged, ordinary_groups
+from .modes import HALF_DTYPES
 from .reference import Reference, checksums, secret_seed
 from .weight_sets import INITIAL, TRAINED, WeightSet, loud, scaled
 
@@ -100,7 +101,9 @@ class TrialSet:
         yield from filter(None, [self.first()])
         yield from self._nudges() if with_nudges else ()
         yield from filter(None, [self.own()])
-        groups = harsh_groups(reference.survey) | ({"masked": masked(reference.masks)} if reference.masks else {})
+        narrow = [slot.dtype for slot in reference.input_slots.values() if slot.dtype in HALF_DTYPES]
+        groups = harsh_groups(reference.survey, next(iter(narrow), reference.half))
+        groups |= {"masked": masked(reference.masks)} if reference.masks else {}
         yield from filter(None, (self._find_in(role, group) for role, group in groups.items()))
         for role, options in (("minus-infinity", self._paddings), ("loud", self._loud)):
             yield from filter(None, [self._find(role, options)])

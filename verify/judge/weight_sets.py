@@ -1,5 +1,6 @@
 """The weights with which candidates are checked and timed. Initial ones, such as a scale of 1, hide mistakes."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -78,21 +79,26 @@ def loud(copy: Module, call: Callable[[], object]) -> WeightSet:
     return scaled("loud", f"weights so large that each layer's outputs are near {_LOUD:g}", amplifier.gains)
 
 
-def _hold_gates(model: Module) -> None:
+def _hold_gates(model: Module, intake: float) -> None:
     """In PyTorch's own layers the second gate keeps the state. Elsewhere, some of many large biases will."""
     for module in model.modules():
         known = isinstance(module, torch.nn.LSTM | torch.nn.GRU | torch.nn.LSTMCell | torch.nn.GRUCell)
         for name, weight in module.named_parameters(recurse=False):
             if known and name.startswith("bias_hh"):
-                gates = weight.view(-1, module.hidden_size)  # type: ignore[arg-type]
+                gates = weight.view(4 if isinstance(module, torch.nn.LSTM | torch.nn.LSTMCell) else 3, -1)
                 gates[1].uniform_(5, 9)
-                if len(gates) == 4:  # An LSTM's cell must take in as little as it forgets, or it would saturate.
-                    gates[0] = 1 - gates[1]
+                if len(gates) == 4:  # An LSTM's cell must take in about as little as it forgets, or it saturates.
+                    gates[0] = intake - gates[1]
+            elif known and name.startswith("weight_hh"):
+                weight.mul_(0.1)  # Over so long a memory, full feedback would be chaotic.
             elif not known and weight.is_floating_point() and weight.squeeze().dim() <= 1:
                 weight.normal_(0, 5)
 
 
-HELD_GATES = WeightSet("gated", "biases so large that a recurrence's gates stay open or shut", _hold_gates)
+def held_gates(intake: float) -> WeightSet:
+    """A deep stack needs a larger intake, since each layer passes on only a part of what it has kept."""
+    description = "biases so large that a recurrence's gates stay open or shut"
+    return WeightSet("gated", description, functools.partial(_hold_gates, intake=intake))
 
 
 def _calm(model: Module) -> None:
@@ -133,6 +139,8 @@ class _Amplifier(EagerMode):
             met |= self._waiting.pop(tensor.untyped_storage().data_ptr(), {})
 
         def size() -> float:
+            if func._opname.rstrip("_") in ("add", "sub"):  # The other term may be loud already.
+                return max(float(one.float().square().mean().sqrt()) for one in met.values())
             first = [args[0].clone()] if func._schema.is_mutable and torch.is_tensor(args[0]) else args[:1]
             result = next(tensors_in(func(*first, *args[1:], **kwargs)), None)
             return float(result.float().norm()) / result.numel() ** 0.5 if result is not None else 0
