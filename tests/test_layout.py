@@ -66,12 +66,7 @@ def test_the_verifier_pool_knows_nothing_of_searches_or_run_logs(module):
 
 
 def test_a_name_stands_for_one_class():
-    files = [
-        path
-        for top in ("schemas", "prompts", "generate")
-        for path in (ROOT / top).rglob("*.py")
-        if "starters" not in path.parts
-    ]
+    files = [path for top in MAY_IMPORT for path in (ROOT / top).rglob("*.py") if "starters" not in path.parts]
     trees = (ast.parse(path.read_text()) for path in files)
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
