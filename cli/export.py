@@ -32,7 +32,7 @@ def export(
     ] = False,
     reasoning: Annotated[bool, typer.Option("--reasoning", help="Begin completions with the reasoning.")] = False,
     exclude: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE", help="Drop a benchmark's problems, sizes aside. Repeatable.")
+        list[str] | None, typer.Option(metavar="SOURCE", help="Drop a benchmark's problems, however spelt or sized.")
     ] = None,
     test_share: Annotated[
         float | None, typer.Option(help="The part of the problem families to hold out. Default: 0.1.")
@@ -55,7 +55,7 @@ def export(
 
     from ..export import ExportSettings, export_dataset, push_dataset
     from ..export.dataset.hub import check_push
-    from ..generate.problems import parse_numbers
+    from ..generate.problems import parse_numbers, with_graphs
     from ..schemas import InputError
 
     if push is not None:
@@ -83,7 +83,7 @@ def export(
         option = _OPTIONS.get(name := str(first["loc"][0]), name.replace("_", "-"))
         raise InputError(f"--{option} {first['input']}: {first['msg']}") from None
 
-    summary = export_dataset(runs, out, settings)
+    summary = export_dataset(runs, out, settings, trace=with_graphs)
     if not as_json:
         _print_table(summary, out)
     tell(filter(None, [*summary.notes, _warning(summary)]))
@@ -99,6 +99,7 @@ def export(
 
 def _benchmark(source: str) -> list["Problem"]:
     """All of it, even what this machine could not run: a problem that was passed over would get into the dataset."""
+    from ..generate.problems.load import Broken, read_problem
     from ..generate.problems.sources import find
     from ..schemas import InputError, Problem
     from ..schemas.families import defines_model
@@ -108,9 +109,12 @@ def _benchmark(source: str) -> list["Problem"]:
 
     problems = []
     for found in find(source, refuse):
-        problems.append(Problem.from_code(found.code))
-        if not defines_model(problems[-1].code):
-            refuse(f"{found.place} is not Python that defines a class")
+        try:
+            problems.append(read_problem(found))
+        except Broken:  # It cannot be traced, but its text can be compared.
+            problems.append(Problem.from_code(found.code))
+            if not defines_model(problems[-1].code):
+                refuse(f"{found.place} is not Python that defines a class")
     if not problems:
         refuse(f"{source} holds none")
     return problems

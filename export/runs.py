@@ -108,7 +108,9 @@ class _Reader:
             case Hardware():
                 self.runs.hardware.setdefault(record.name, record)
             case Problem():
-                self.runs.problems.setdefault(record.id, record)
+                known = self.runs.problems.setdefault(record.id, record)
+                if known.graph and not record.graph:  # It has the split of its text already, and keeps it.
+                    self.runs.problems[record.id] = known.model_copy(update={"graph": None})
             case Qualification():
                 self.qualifications.append(record)
             case Search():

@@ -1,4 +1,4 @@
-"""Problem families, and the split that each belongs to. Both depend on a problem's own code alone."""
+"""Problem families, and their splits. A family is a graph, or else what `family` makes of the problem's text."""
 
 import ast
 
@@ -29,7 +29,12 @@ def defines_model(code: str) -> bool:
 
 
 def split_of(family_id: str, test_share: float) -> str:
-    return "test" if int(content_id("split", family_id), 16) < test_share * 16**16 else "train"
+    return "test" if split_rank(family_id) < test_share else "train"
+
+
+def split_rank(family_id: str) -> float:
+    """From 0 to 1. The family is held out by every test share above this."""
+    return int(content_id("split", family_id), 16) / 16**16
 
 
 def _describes_model(statement: ast.stmt) -> bool:

@@ -39,6 +39,11 @@ class Problem(Frozen):
         return cls.model_validate({"id": content_id(code), "code": code, "name": name, **labels})
 
 
+def license_of(problem: Problem) -> str | None:
+    """The stated one, or that of a source that we know."""
+    return problem.license or ("mit" if problem.origin in ("KernelBench", "kernelgrove") else None)
+
+
 class TensorSpec(Frozen):
     name: str
     shape: tuple[int, ...]

@@ -21,8 +21,10 @@ class DatasetRow(Frozen):
     """The problem's level in its source."""
     origin: str | None
     """Whom to credit for the problem."""
+    problem_license: str | None = None
+    """The problem's licence, as its source states it."""
     family: str
-    """Shared by problems that differ only in sizes and names. It decides the split."""
+    """Shared by problems with the same operator graph. It decides the split."""
     hardware: str
     """The kind of device. Speedups from different kinds are not comparable."""
     device: Device

@@ -14,6 +14,7 @@ from .summary import ExportSummary
 
 CARD_FILE = "README.md"
 _HEADER = re.compile(rb"\s*(?:\xef\xbb\xbf)?---\r?\n(.*?\n)---", re.DOTALL)
+_MOST_CREDITS = 50
 _AUTHORS = {"model": "model-written", "rules": "rule-written", "user": "given by the user", "import": "imported"}
 
 
@@ -24,6 +25,8 @@ def render_card(summary: ExportSummary) -> str:
         "tags": ["kernelgrove", "code", "kernels", "synthetic"],
         "configs": _configs(summary),
     }
+    credits = [(origin, name, count) for origin, counts in summary.licenses.items() for name, count in counts.items()]
+    credits.sort(key=lambda credit: -credit[2])
     return render(
         __package__,
         "card.md",
@@ -36,6 +39,8 @@ def render_card(summary: ExportSummary) -> str:
         license=summary.license,
         near=NEAR,
         least_gain=f"{LEAST_REAL_GAIN - 1:.0%}",
+        credits=credits[:_MOST_CREDITS],
+        more_credits=sum(count for *_, count in credits[_MOST_CREDITS:]),
         from_kernelbench=any("kernelbench" in origin.lower() for origin in summary.origins),
     )
 

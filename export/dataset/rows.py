@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from ...schemas import NEVER_A_LABEL, Author, Environment, Message, Problem, content_id
+from ...schemas.problem import license_of
 from ...schemas.rows import (
     AttemptRow,
     DatasetRow,
@@ -207,6 +208,7 @@ class RowMaker:
             "problem_name": self._prose(problem.name),
             "level": problem.level,
             "origin": problem.origin and self._prose(problem.origin),
+            "problem_license": (stated := license_of(problem)) and self._prose(stated),
             "family": self._family,
             "hardware": target.hardware,
             "device": target.device,

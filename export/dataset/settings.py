@@ -22,7 +22,7 @@ class ExportSettings(Frozen):
     reasoning: bool = False
     """Begin the completions of `sft` and `repair` with the model's reasoning, where it gave any."""
     exclude: tuple[Problem, ...] = ()
-    """A benchmark. Problems of the same families are left out of every config."""
+    """A benchmark. Problems with the graph or the code of one in it are left out of every config."""
     test_share: float = Field(default=0.1, ge=0, lt=1)
     """The expected part of the problem families that is held out."""
     license: str = Field(default="mit", pattern=r"^[a-z0-9][a-z0-9.+-]*$")

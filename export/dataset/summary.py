@@ -10,6 +10,7 @@ from ...schemas.ranking import beats_baseline
 from ...schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, DatasetRow
 from ..attempts import Attempt
 from ..runs import Runs
+from .families import Families, Overlap
 from .settings import ExportSettings
 from .shards import ShardWriter
 
@@ -54,6 +55,9 @@ class ExportSummary(Frozen):
     """Rows of `attempts`, by kind of author and name."""
     origins: dict[str, int]
     """Problems, by whom to credit."""
+    licenses: dict[str, dict[str, int]] = {}
+    """Problems, by whom to credit and by their licence."""
+    overlap: Overlap | None = None
     notes: tuple[str, ...] = ()
     """What the user should know of this export, such as which of their files were kept. They are not stored."""
 
@@ -80,11 +84,11 @@ class SummaryBuilder:
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
         self._best: dict[str, list[Ratio]] = defaultdict(list)
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
-        self._origins: dict[str, str] = {}
+        self._credits: dict[str, tuple[str, str]] = {}
         self._older = Counter[type[DatasetRow]]()
 
     def see(self, row: DatasetRow) -> None:
-        self._origins[row.problem_id] = row.origin or "unstated"
+        self._credits[row.problem_id] = row.origin or "unstated", row.problem_license or "unstated"
         self._older[type(row)] += row.older_checks
         if isinstance(row, AttemptRow):
             self._authors[row.author.kind][row.author.name] += 1
@@ -94,12 +98,15 @@ class SummaryBuilder:
             self._best[step.target.hardware].append(step.final.eager)
 
     def summary(
-        self, runs: Runs, settings: ExportSettings, writers: Mapping[tuple[str, str], ShardWriter]
+        self, runs: Runs, settings: ExportSettings, families: Families, writers: Mapping[tuple[str, str], ShardWriter]
     ) -> ExportSummary:
         changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"exclude"})
         changed["test_share"] = settings.test_share
         if settings.exclude:
             changed["exclude"] = f"{len(settings.exclude)} problems"
+        licenses: dict[str, dict[str, int]] = defaultdict(dict)
+        for (origin, license_), count in sorted(Counter(self._credits.values()).items()):
+            licenses[origin][license_] = count
         return ExportSummary(
             kernelgrove=package_version(),
             settings=changed,
@@ -115,7 +122,9 @@ class SummaryBuilder:
             configs={config: self._config(config, writers) for config in CONFIGS},
             speedups={hardware: _speedups(best) for hardware, best in sorted(self._best.items())},
             authors={kind: dict(sorted(names.items())) for kind, names in sorted(self._authors.items())},
-            origins=dict(sorted(Counter(self._origins.values()).items())),
+            origins={origin: sum(counts.values()) for origin, counts in licenses.items()},
+            licenses=licenses,
+            overlap=families.overlap(self._credits),
         )
 
     def _config(self, config: str, writers: Mapping[tuple[str, str], ShardWriter]) -> ConfigSummary:

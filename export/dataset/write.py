@@ -7,7 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...schemas import InputError, KernelgroveError
-from ...schemas.families import family, split_of
+from ...schemas.families import split_of
 from ...schemas.rows import CONFIGS, DatasetRow
 from ..attempts import Attempt, Target
 from ..folder import Digests, output_folder
@@ -15,6 +15,7 @@ from ..runs import Runs, load_runs
 from ..scrub import Scrubber
 from ..winners import best_of, older_checks_note
 from .card import CARD_FILE, render_card, update_header
+from .families import Families, Tracer
 from .fingerprints import fingerprints_ahead
 from .rows import RowMaker
 from .selection import Selection
@@ -25,20 +26,24 @@ from .summary import SUMMARY_FILE, ExportSummary, SummaryBuilder, read_summary
 _CONFIG_OF = {row_type: config for config, row_type in CONFIGS.items()}
 
 
-def export_dataset(runs: Sequence[Path], out: Path, settings: ExportSettings | None = None) -> ExportSummary:
+def export_dataset(
+    runs: Sequence[Path], out: Path, settings: ExportSettings | None = None, *, trace: Tracer | None = None
+) -> ExportSummary:
     """Writes the dataset of the runs to `out`. The same runs give the same bytes.
 
-    An earlier export there is replaced, but for what the user changed or added.
+    An earlier export there is replaced, but for what the user changed or added. With `settings.exclude`, pass
+    `kernelgrove.generate.problems.with_graphs` as `trace`, or problems without a graph are compared only by their text.
     """
     settings, out = settings or ExportSettings(), Path(out)
     loaded = load_runs([Path(run) for run in runs])
     _check_authors(loaded, settings)
+    families = Families(loaded.problems, settings.exclude, trace)
     try:
         with output_folder(out, SUMMARY_FILE, _infer_files) as folder:
             earlier = read_summary(out)
             if earlier and "license" not in settings.model_fields_set:
                 settings = settings.model_copy(update={"license": earlier.license})
-            summary = _write(loaded, settings, folder.staging)
+            summary = _write(loaded, settings, families, folder.staging)
             if not summary.configs["steps"].rows and earlier and _would_lose_steps(out, earlier, loaded):
                 raise InputError(f"no verified step is left to export, and {out} has some; delete it to replace it")
             card_is_theirs = folder.is_theirs(CARD_FILE)
@@ -47,6 +52,8 @@ def export_dataset(runs: Sequence[Path], out: Path, settings: ExportSettings | N
                 notes += update_header(out / CARD_FILE, summary, earlier)
     except OSError as error:
         raise KernelgroveError(f"cannot write the dataset to {out}: {error.strerror or error}") from None
+    if summary.overlap and (untraced := summary.overlap.benchmark - summary.overlap.benchmark_traced):
+        notes.append(f"{untraced} of the problems to exclude have no graph, and were compared by their text alone")
     if older := summary.configs["steps"].older_checks:
         notes.append(older_checks_note(older, summary.configs["steps"].rows, "steps", str(out)))
     return summary.model_copy(update={"notes": tuple(notes)})
@@ -75,10 +82,10 @@ def _infer_files(out: Path) -> Digests:
     return {SUMMARY_FILE: [], CARD_FILE: [], **shards}
 
 
-def _write(runs: Runs, settings: ExportSettings, folder: Path) -> ExportSummary:
+def _write(runs: Runs, settings: ExportSettings, families: Families, folder: Path) -> ExportSummary:
     counts = SummaryBuilder()
     writers: dict[tuple[str, str], ShardWriter] = {}
-    for split, row in _rows(runs, settings, counts):
+    for split, row in _rows(runs, settings, families, counts):
         key = _CONFIG_OF[type(row)], split
         if key not in writers:
             writers[key] = ShardWriter(folder, *key)
@@ -86,13 +93,15 @@ def _write(runs: Runs, settings: ExportSettings, folder: Path) -> ExportSummary:
         counts.see(row)
     for writer in writers.values():
         writer.close()
-    summary = counts.summary(runs, settings, writers)
+    summary = counts.summary(runs, settings, families, writers)
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=2, exclude={"notes"}) + "\n", encoding="utf-8")
     (folder / CARD_FILE).write_text(render_card(summary), encoding="utf-8")
     return summary
 
 
-def _rows(runs: Runs, settings: ExportSettings, counts: SummaryBuilder) -> Iterator[tuple[str, DatasetRow]]:
+def _rows(
+    runs: Runs, settings: ExportSettings, families: Families, counts: SummaryBuilder
+) -> Iterator[tuple[str, DatasetRow]]:
     """One problem on one kind of hardware at a time, so that memory holds the text of no more than that."""
     contests: dict[tuple[str, str, str], list[Attempt]] = defaultdict(list)
     targets: dict[tuple[str, str, str], list[Target]] = defaultdict(list)
@@ -101,16 +110,14 @@ def _rows(runs: Runs, settings: ExportSettings, counts: SummaryBuilder) -> Itera
     for target in sorted(runs.qualifications):
         targets[target.contest].append(target)
     scrubber = Scrubber()
-    excluded = {family(problem.code) for problem in settings.exclude}
     counts.dropped["attempts"]["not_judged"] = runs.unjudged
 
     order = sorted({*contests, *targets})
-    families = {contest: family(runs.problems[contest[0]].code) for contest in order}
 
     def bar(contest: tuple[str, str, str]) -> str | None:
         if settings.levels and runs.problems[contest[0]].level not in settings.levels:
             return "level"
-        return "excluded" if families[contest] in excluded else None
+        return "excluded" if families.is_excluded(contest[0]) else None
 
     admitted = [() if bar(contest) else contests[contest] for contest in order]
     train_on_rules = settings.include_rules or not any(
@@ -122,7 +129,7 @@ def _rows(runs: Runs, settings: ExportSettings, counts: SummaryBuilder) -> Itera
     progress = tqdm(order, desc="dataset", unit="problem", delay=2, disable=None)
     for contest, fingerprints in zip(progress, ahead, strict=True):
         attempts, problem = contests[contest], runs.problems[contest[0]]
-        family_id, barred = families[contest], bar(contest)
+        family_id, barred = families.of(problem.id), bar(contest)
         split = split_of(family_id, settings.test_share)
         selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
         for config, reasons in selection.dropped.items():

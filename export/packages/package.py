@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from ...schemas import Problem, content_id, weights
+from ...schemas.problem import license_of
 from ..attempts import Attempt
 from ..runs import Runs
 from ..scrub import Scrubber
@@ -47,7 +48,7 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
         "name": kernel.name,
         "id": f"_{kernel.name.replace('-', '_')}_{content_id(digests)}",
         "version": 1,
-        "license": "MIT" if problem.origin in ("KernelBench", "kernelgrove") else "other",
+        "license": "MIT" if (license_of(problem) or "").lower() == "mit" else "other",
         "python-depends": ["einops"] if imports_einops(problem, winner) else [],
         "backend": {"type": kernel.device},
         "digest": {"algorithm": "sha256", "files": digests},

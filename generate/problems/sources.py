@@ -18,7 +18,6 @@ CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code", "problem"
 NUMBER_COLUMNS = ("problem_id", "number", "task_id")
 OUR_SUMMARY, OUR_CONFIG = "kernelgrove.json", "rl"
 """What marks a dataset that we exported, and its config that holds each verifiable problem."""
-KNOWN_LICENSES = {"KernelBench": "mit", "kernelgrove": "mit"}
 Warn = Callable[[str], None]
 
 
@@ -110,8 +109,7 @@ def _python_file(path: Path, origin: str | None) -> Found:
     parent = path.resolve().parent
     # Its code may read what lies beside it, but not a whole home folder.
     folder = None if Path.home().resolve().is_relative_to(parent) or not path.is_file() else str(parent)
-    license_ = KNOWN_LICENSES.get(origin or "")
-    return Found(str(path), read_text(path), path.stem, level, _number_in(path.stem), origin, license_, folder)
+    return Found(str(path), read_text(path), path.stem, level, _number_in(path.stem), origin, folder=folder)
 
 
 def _our_dataset(folder: Path, warn: Warn, split: str | None) -> Iterator[Found]:
@@ -187,7 +185,7 @@ def _found(place: str, code: str, fields: dict[str, Any], level: int | None, ori
         level=level if stated is None else stated,
         number=next((number for number in numbers if number is not None), _number_in(name)),
         origin=origin,
-        license=text("license", "licence", "licenses", "problem_license") or KNOWN_LICENSES.get(origin or ""),
+        license=text("license", "licence", "licenses", "problem_license"),
         graph=graph if is_current else None,
         entry_point=text("entry_point"),
         is_row=True,
