@@ -4,21 +4,10 @@ python benchmarks/timing_noise.py --device cuda --tries 10
 """
 
 import argparse
-import contextlib
-import os
 import statistics
-import sys
-import tempfile
-from pathlib import Path
 
 from kernelgrove.schemas import Problem, Timing, VerifySettings
-from kernelgrove.verify.build.extension import Entry
-from kernelgrove.verify.judge.candidate_process import CandidateProcess
-from kernelgrove.verify.judge.correctness import CorrectnessCheck
-from kernelgrove.verify.judge.referee import Referee
-from kernelgrove.verify.judge.timing import HEAD_START_MS, Timer
-from kernelgrove.verify.process.fork_server import ForkServer
-from kernelgrove.verify.process.sandbox import FOR_FAIR_TIMING
+from kernelgrove.verify import Verifier
 
 # Constructor, forward, input shape.
 CASES = {
@@ -48,38 +37,19 @@ get_init_inputs = list
 """
 
 
-def time_itself(referee: Referee, problem: Problem, candidate: CandidateProcess) -> Timing:
-    """A verdict would be `no_kernel`, so this takes the steps that lead to the timing one by one."""
-    trials = referee._load(problem, frozenset(), qualified=True)
-    checks = CorrectnessCheck(trials, candidate, frugal=False)
-    checks.load(Entry(code=problem.code, compiled=[]), referee.hardware(), referee._compiler)
-    trial = trials.own()
-    assert trial is not None
-    checks.check(trial, "traced")
-    checks.head_start_ms = HEAD_START_MS
-    return Timer(checks, trial, referee._stopwatch, referee.hardware(), with_compiled=False).run(thorough=False)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--tries", type=int, default=10, help="for each case, each in a new process")
     parser.add_argument("--short", action="store_true", help="cases of some microseconds instead")
     options = parser.parse_args()
-    if not FOR_FAIR_TIMING.items() <= os.environ.items():  # This process is the referee, and they are read at start.
-        os.execve(sys.executable, sys.orig_argv, os.environ | FOR_FAIR_TIMING)
-    settings = VerifySettings(device=options.device)
     every: list[Timing] = []
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(ForkServer()) as fork_server:
-        referee = Referee(settings, fork_server, Path(folder))
-        print(referee.hardware().name)
+    with Verifier(VerifySettings(device=options.device)) as verifier:
+        print(verifier.hardware().name)
         for name, (layer, forward, shape) in (SHORT_CASES if options.short else CASES).items():
             shape = shape if options.device == "cuda" or name == "matmul" else (shape[0] // 16, *shape[1:])
-            problem, timings = Problem.from_code(TEMPLATE.format(layer, forward, shape)), []
-            for _ in range(options.tries):
-                candidate = CandidateProcess(fork_server, settings)
-                with contextlib.closing(candidate.child):
-                    timings.append(time_itself(referee, problem, candidate))
+            problem = Problem.from_code(TEMPLATE.format(layer, forward, shape))
+            timings = [verifier._ask_about(problem, "time_itself") for _ in range(options.tries)]
             print(f"{name:18} {statistics.median(one.candidate_ms for one in timings):8.3f} ms  {summary(timings)}")
             every += timings
     print(f"{'all':30} {summary(every)}")

@@ -9,6 +9,13 @@ class DeviceTaken(KernelgroveError):
     """Neither the problem nor the candidate is to blame."""
 
 
+class UnfitDistribution(Exception):
+    """Names a distribution that tripped an assertion on the device, or broke the reference once in use.
+
+    The referee ends, and the next one leaves it out.
+    """
+
+
 class Refusal(Exception):
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(status, detail)

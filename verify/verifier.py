@@ -6,16 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Self
 
 from ..schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
 from . import nvidia_tools
 from .build.builder import Build, Builder
 from .build.extension import Entry, Variant
-from .process.channel import send_files
-from .process.fork_server import Child
-from .refusal import DeviceTaken
+from .referee_process import RefereeProcess
+from .refusal import DeviceTaken, UnfitDistribution
 from .toolchain import require_toolchain
+
+_MOST_FOLDERS = _MOST_BANNED = 32
 
 
 class Verifier:
@@ -25,7 +27,8 @@ class Verifier:
         self.settings = settings or VerifySettings()
         self._builder = Builder()
         self._fork_server = self._builder._fork_server
-        self._referee: Child | None = None
+        self._referee: RefereeProcess | None = None
+        self._folders: tuple[Path, ...] = ()
         self._hardware: Hardware | None = None
         self._qualified: dict[str, Qualification] = {}
         self._banned: dict[str, frozenset[str]] = defaultdict(frozenset)
@@ -164,39 +167,24 @@ class Verifier:
 
     def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
         """A distribution that proves unfit is left out when the next referee tries."""
-        while isinstance(result := self._ask(method, problem, self._banned[problem.id], *arguments), str):
-            self._banned[problem.id] |= {result}
-        return result
+        if problem.folder and Path(problem.folder) not in self._folders:
+            self._folders = (*self._folders[-_MOST_FOLDERS:], Path(problem.folder))
+            self._dismiss()  # A sandbox cannot be widened.
+        while True:
+            try:
+                return self._ask(method, problem, self._banned[problem.id], *arguments)
+            except UnfitDistribution as unfit:
+                if str(unfit) in self._banned[problem.id] or len(self._banned[problem.id]) > _MOST_BANNED:
+                    raise KernelgroveError(f"the reference breaks on {unfit} inputs") from None
+                self._banned[problem.id] |= {str(unfit)}
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        settings = self.settings
-        patience_s = max(120, 10 * settings.timeout_s) + settings.build_timeout_s * (4 if method == "judge" else 0)
-        outcome = None
+        self._referee = self._referee or RefereeProcess(self._fork_server, self.settings, self._hardware, self._folders)
         try:
-            referee = self._referee = self._referee or self._hire()
-            referee.channel.send((method, arguments))
-            # A CPU measurement may have to wait for a build to end.
-            if not referee.channel.poll(patience_s + settings.build_timeout_s * (settings.device == "cpu")):
-                raise KernelgroveError(f"the reference's process gave no answer for {patience_s:g} s")
-            outcome, result = referee.channel.recv()
-        except (EOFError, OSError):
-            ending = self._referee and self._referee.ending()
-            raise KernelgroveError(f"the reference's process {ending or 'was lost'}") from None
-        finally:
-            if outcome != "ok":
-                self._dismiss()
-        if outcome == "error":
-            raise result
-        return result
-
-    def _hire(self) -> Child:
-        referee = self._fork_server.spawn("verify.judge.referee:main", None)
-        # Thread counts stay as the candidates have them, and the device as it was when this verifier was made.
-        ours = ("OMP_", "MKL_", "CUDA_VISIBLE_DEVICES", "PATH", "NVIDIA_TF32", "TORCH_ALLOW_TF32")
-        referee.channel.send((self.settings, {k: v for k, v in os.environ.items() if not k.startswith(ours)}))
-        with self._fork_server.share() as shared:
-            send_files(referee.channel, [shared.fileno()])
-        return referee
+            return self._referee.ask(method, *arguments)
+        except BaseException:
+            self._dismiss()
+            raise
 
     def _dismiss(self) -> None:
         if self._referee is not None:

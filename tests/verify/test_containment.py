@@ -7,7 +7,7 @@ import uuid
 
 import psutil
 import pytest
-from candidate_kit import candidate, problem
+from candidate_kit import ELEMENTWISE, candidate, problem
 from kernelgrove.schemas import InputError
 from kernelgrove.verify import Verifier, VerifySettings
 from kernelgrove.verify.process.fork_server import ForkServer
@@ -95,7 +95,7 @@ def test_memory_is_limited(verifier):
 
 def test_a_killed_referee_is_a_harness_error_and_is_replaced(verifier, device):
     verifier.qualify(PROBLEM)
-    psutil.Process(verifier._referee.pid).kill()
+    psutil.Process(verifier._referee.child.pid).kill()
     assert verifier.verify(PROBLEM, candidate(device)).status == "harness_error"
     assert verifier.verify(PROBLEM, candidate(device)).status == "verified"
 
@@ -109,3 +109,32 @@ def test_others_code_is_not_run_where_nothing_confines_it(in_force, said):
             verifier._fork_server._containment = in_force  # As a kernel without Landlock or namespaces reports.
             with contextlib.nullcontext() if allowed else pytest.raises(InputError, match=said):
                 assert verifier.qualify(problem("return x.relu()")).verifiable
+
+
+def test_a_problem_is_confined_like_a_candidate(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    (tmp_path / "token").write_text("secret")
+    with Verifier(VerifySettings(device=device)) as verifier, socket.create_server(("127.0.0.1", 0)) as server:
+        if "landlock" not in verifier.verify(PROBLEM, candidate(device)).environment.containment:
+            pytest.skip("this machine offers no landlock")
+        for action, error in {
+            "os.environ['OPENAI_API_KEY']": "KeyError",
+            f"open('{tmp_path}/token').read()": "PermissionError",
+            f"open('{tmp_path}/new', 'w')": "Error: [Errno",
+            f"socket.create_connection({server.getsockname()})": "PermissionError",
+        }.items():
+            assert error in verifier.qualify(problem(f"import os, socket\n{action}\nreturn x.relu()")).reason
+
+
+def test_a_problem_may_use_what_lies_beside_it_and_its_candidates_get_only_that(verifier, device, tmp_path):
+    init = "from layers import GAIN\nself.gain = GAIN * float(open('gain.txt').read())"
+    forward = "assert not os.path.exists('.env') and self.gain == {}\n" + ELEMENTWISE
+    for gain in (2, 5):  # The second folder has a module of the same name.
+        folder = tmp_path / str(gain)
+        folder.mkdir()
+        for name, text in {"layers.py": f"GAIN = {gain}", "gain.txt": "3", ".env": "KEY=secret"}.items():
+            (folder / name).write_text(text)
+        task = problem(f"return x * self.gain  # {gain}", init=init).model_copy(update={"folder": str(folder)})
+        code = candidate(device, f"y[i] = x[i] * {3 * gain};", forward.format(3 * gain), init=init, top="import os")
+        verdict = verifier.verify(task, code)
+        assert verdict.status == "verified", verdict.detail

@@ -14,7 +14,7 @@ BROKEN = {
     "another input's output": problem("return x.softmax(1).sum(1)"),
     "get_init_inputs must return a list": Problem.from_code(problem("return x").code.replace("return []", "return {}")),
     "get_inputs must return a list": Problem.from_code(problem("return x").code.replace("1024)]", "1024)][0]")),
-    "nothing beside it": problem("import layers_next_door"),
+    "its own folder": problem("import layers_next_door"),
     "shape": problem("return x[x > 0.5]"),
 }
 
@@ -22,7 +22,7 @@ BROKEN = {
 @pytest.mark.parametrize("reason", BROKEN)
 def test_a_problem_that_cannot_tell_right_from_wrong_says_why(verifier, device, reason):
     assert reason in verifier.qualify(BROKEN[reason]).reason
-    assert verifier.qualify(BROKEN[reason]).may_pass_later == (reason in ("exited with status 3", "nothing beside it"))
+    assert verifier.qualify(BROKEN[reason]).may_pass_later == (reason in ("exited with status 3", "its own folder"))
     assert verifier.verify(BROKEN[reason], candidate(device)).status == "unverifiable"
 
 

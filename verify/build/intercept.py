@@ -49,12 +49,13 @@ def intercept(load: Callable[[Extension], Any], otherwise: Callable[..., Any] = 
     cpp_extension.load_inline = load_inline
 
 
-def import_source(code: str, path: Path) -> ModuleType:
+def import_source(code: str, path: Path, seems_in: Path | None = None) -> ModuleType:
     """From a real file, because Triton and tracebacks read the source back."""
     path.write_text(code, encoding="utf-8")
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    module.__file__ = str((seems_in or path.parent) / path.name)
     exec(compile(code, path, "exec"), module.__dict__)
     return module
 

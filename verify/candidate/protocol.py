@@ -18,6 +18,8 @@ class LoadCandidate:
     """The arena's file descriptor follows it."""
 
     code: str
+    neighbours: dict[str, bytes]
+    """The files beside the problem that it uses, which a copy of its constructor needs too."""
     compiled: list[Compiled]
     hardware: Hardware
     settings: VerifySettings

@@ -5,6 +5,7 @@ import functools
 import os
 import pickle
 import re
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, cast
@@ -109,6 +110,10 @@ class _Worker:
         self._compiled = {one.extension.id: one for one in job.compiled}
         self._loaded: dict[str, Any] = {}
         self._own_code.load(job.code)
+        for name, content in job.neighbours.items():
+            (self._scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._scratch / name).write_bytes(content)
+        sys.path.append(str(self._scratch))
         allow_tf32(products=False, convolutions=job.settings.precision != "fp32")
         aim_at(job.hardware)
         intercept(self._load_extension)

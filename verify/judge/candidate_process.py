@@ -7,9 +7,8 @@ from ...schemas import VerifySettings
 from ..build.extension import Compiled, Extension
 from ..candidate.protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate
 from ..process.channel import send_files
-from ..process.fork_server import ForkServer
-from ..process.sandbox import Sandbox
 from ..refusal import Refusal
+from .owner import RemoteChild
 
 _START_S = 120
 _ANSWER_BYTES = 16 << 20
@@ -22,10 +21,9 @@ class CandidateOutOfMemory(Refusal):
 
 
 class CandidateProcess:
-    def __init__(self, fork_server: ForkServer, settings: VerifySettings) -> None:
-        """Starts the process, which gets ready on its own."""
-        self._settings = settings
-        self.child = fork_server.spawn("verify.candidate.worker:main", Sandbox(gpu=settings.device == "cuda"))
+    def __init__(self, child: RemoteChild, settings: VerifySettings) -> None:
+        """The process has just been started, and gets ready on its own."""
+        self._settings, self.child = settings, child
         self.child.channel.send(settings.device)
         self.containment: tuple[str, ...] | None = None
         self.round_trip_ms = 0.0
@@ -134,5 +132,5 @@ class CandidateProcess:
         ending = self.child.ending()
         # SIGKILL with no limit passed comes from outside: the kernel's out-of-memory killer, or an operator.
         killed = ending is not None and ending.returncode == -9 and not ending.over_limit
-        detail = f"its process {ending or 'closed its channel'}\n{self.child.output(800)}".strip()
+        detail = f"its process {ending or 'closed its channel'}\n{self.child.output()[-800:]}".strip()
         return Refusal("harness_error" if killed else "runtime_error", detail)

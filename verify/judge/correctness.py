@@ -3,7 +3,6 @@
 import math
 
 from ...schemas import Errors, Hardware, KernelProfile, Precision
-from ..build.compiler import Compiler
 from ..build.extension import Entry
 from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate, LoadCandidate, Manner, Trace
 from ..device.cpu_threads import current_core
@@ -15,6 +14,7 @@ from .calibration import Trial
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
 from .compare import Distance, describe_mismatch, share_off
 from .hardware import release_memory
+from .owner import Owner
 from .reference import UPDATED, checksums
 from .trials import TrialSet
 from .weight_sets import INITIAL, WeightSet
@@ -41,10 +41,11 @@ class CorrectnessCheck:
         self._operators: frozenset[str] = frozenset()
         self._alone = False
 
-    def load(self, entry: Entry, hardware: Hardware, compiler: Compiler) -> None:
+    def load(self, entry: Entry, hardware: Hardware, owner: Owner) -> None:
         reference, settings = self.reference, self.reference.settings
         job = LoadCandidate(
             code=entry.code,
+            neighbours=reference.neighbours,
             compiled=entry.compiled,
             hardware=hardware,
             settings=settings,
@@ -61,7 +62,7 @@ class CorrectnessCheck:
         self.candidate.load(
             job,
             reference.arena.file,
-            lambda wanted: compiler.compile(wanted, hardware, settings.build_timeout_s, entry.variant),
+            lambda wanted: owner.compile(wanted, entry.variant),
         )
         self._instantiate(INITIAL)  # First, since equal values from the same seed tell which weight is which.
 

@@ -9,7 +9,6 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
@@ -20,28 +19,27 @@ from ...schemas import (
     KernelgroveError,
     Problem,
     Qualification,
+    Timing,
     Verdict,
     VerifySettings,
     package_version,
 )
-from ..build.compiler import Compiler
 from ..build.extension import Entry
 from ..candidate.cupti import Cupti
 from ..device.arena import synchronize
 from ..device.stopwatch import make_stopwatch
-from ..locks import cpu_turn
-from ..process.channel import receive_files
-from ..process.fork_server import Child, ForkServer
 from ..process.supervisor import Context
-from ..refusal import Refusal
+from ..refusal import Refusal, UnfitDistribution
 from ..toolchain import compiler_version
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
 from .correctness import CorrectnessCheck
 from .hardware import measure_hardware, release_memory, require_device, require_free_device
+from .owner import Owner, RemoteChild
 from .qualify import check_verifiable, describe
 from .reference import Reference
 from .speedup import SpeedCheck
-from .trials import TrialSet, UnfitDistribution
+from .timing import HEAD_START_MS, Timer
+from .trials import TrialSet
 
 _KERNELS_SHOWN = 16
 _NOTES_SHOWN = 8
@@ -51,45 +49,46 @@ _RETRY_FOR_S = 30
 
 
 def main(context: Context) -> None:
-    """Answers (method, arguments) with ("ok", result), or with how it failed, and then ends."""
-    settings, environment = context.channel.recv()
-    fork_server = ForkServer(Connection(receive_files(context.channel)[0]))
-    os.environ.update(environment)  # A problem is the user's own code, and may need their Hub token.
-    referee = None
+    """Answers each (method, arguments) with its result, or with how it failed, and then ends."""
+    settings, hardware, compiled_baselines = context.channel.recv()
+    # Its pool of compiling processes needs /dev/shm, which the sandbox denies.
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(compiled_baselines), TORCHINDUCTOR_COMPILE_THREADS="1")
+    owner, referee = Owner(context.channel), None
     while True:
         try:
             method, arguments = context.channel.recv()
         except EOFError:
             return
         try:
-            referee = referee or Referee(settings, fork_server, context.scratch)
-            context.channel.send(("ok", getattr(referee, method)(*arguments)))
-        except UnfitDistribution as unfit:
-            return context.channel.send(("ban", str(unfit)))
-        except KernelgroveError as error:
-            return context.channel.send(("error", error))
+            referee = referee or Referee(settings, hardware, owner, context.scratch)
+            result = getattr(referee, method)(*arguments)
+            owner.tell(result=result and result.model_dump())
+        except (UnfitDistribution, KernelgroveError) as error:
+            return owner.tell(error=type(error).__name__, text=str(error))
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}:{frame.lineno}"
             traceback.print_exc()
-            return context.channel.send(("error", KernelgroveError(f"{type(error).__name__} at {place}: {error}")))
+            return owner.tell(
+                error="", text=f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+            )
 
 
 class Referee:
-    def __init__(self, settings: VerifySettings, fork_server: ForkServer, folder: Path) -> None:
+    def __init__(self, settings: VerifySettings, hardware: Hardware | None, owner: Owner, folder: Path) -> None:
         require_device(settings.device)
         torch.set_grad_enabled(False)
-        self._settings, self._fork_server, self._folder = settings, fork_server, folder
-        self._compiler = Compiler(fork_server)
+        self._settings, self._owner, self._folder = settings, owner, folder
         self._stopwatch = make_stopwatch(settings.device)
         if settings.device == "cuda":
             Cupti().attach_and_detach()
-        with self._quiet():
-            self._hardware = measure_hardware(settings.device, self._stopwatch)
+        if hardware is None:
+            with self._quiet():
+                hardware = measure_hardware(settings.device, self._stopwatch)
+        self._hardware = hardware
         self._warm: TrialSet | None = None
         self._calibrated: dict[str, TrialSet] = {}
         self._spare: CandidateProcess | None = None
-        self._dying: list[Child] = []
+        self._dying: list[RemoteChild] = []
 
     def hardware(self) -> Hardware:
         return self._hardware
@@ -113,7 +112,7 @@ class Referee:
             if isinstance(error, ModuleNotFoundError) and error.name == "transformers":
                 reason += "; install kernelgrove's `transformers` extra"
             elif may_pass_later:
-                reason += "; a problem is one file, which may import installed packages but nothing beside it"
+                reason += "; a problem runs with no network, and reads only installed packages and its own folder"
             synchronize(self._settings.device)  # Ends this process if the problem has left a sticky CUDA error.
         self.drop(problem.id)
         if "memory" in reason.lower():
@@ -156,6 +155,7 @@ class Referee:
                 break
             finally:
                 candidate.child.kill()
+                self._bury()
                 self._dying.append(candidate.child)
                 containment = candidate.containment or ()
                 seconds["build"] += candidate.build_seconds
@@ -167,6 +167,19 @@ class Referee:
         seconds["load"] = max(0, seconds["load"] - seconds["build"])
         rounded = {stage: round(spent, 4) for stage, spent in seconds.items()}
         return verdict.model_copy(update={"environment": self._environment(containment), "seconds": rounded})
+
+    def time_itself(self, problem: Problem, banned: frozenset[str]) -> Timing:
+        """Times a problem that also defines `ModelNew` against itself, to show the timing's noise and bias."""
+        candidate = self._next_candidate()
+        with contextlib.closing(candidate.child):
+            checks = CorrectnessCheck(self._load(problem, banned, qualified=True), candidate, frugal=False)
+            checks.load(Entry(code=problem.code, compiled=[]), self._hardware, self._owner)
+            own = checks.trials.own()
+            assert own is not None
+            checks.check(own, "traced")
+            checks.head_start_ms = HEAD_START_MS
+            with self._quiet():
+                return Timer(checks, own, self._stopwatch, self._hardware, with_compiled=False).run(thorough=False)
 
     def drop(self, problem_id: str) -> None:
         """Forget a problem's seeds."""
@@ -188,11 +201,11 @@ class Referee:
     ) -> Verdict | None:
         with _stage(seconds, "start"):
             checks.candidate.wait_until_ready()
-            self._spare = self._spare or CandidateProcess(self._fork_server, self._settings)
+            self._spare = self._spare or CandidateProcess(self._owner.start_candidate(), self._settings)
             if checks.frugal:
                 self._bury()
         with _stage(seconds, "load"):
-            checks.load(entry, self._hardware, self._compiler)
+            checks.load(entry, self._hardware, self._owner)
         with _stage(seconds, "check"):
             checks.check_all()
             if entry.variant == "skewed":
@@ -253,7 +266,7 @@ class Referee:
         return trials
 
     def _next_candidate(self) -> CandidateProcess:
-        candidate, self._spare = self._spare or CandidateProcess(self._fork_server, self._settings), None
+        candidate, self._spare = self._spare or CandidateProcess(self._owner.start_candidate(), self._settings), None
         return candidate
 
     def _bury(self) -> None:
@@ -261,7 +274,7 @@ class Referee:
             self._dying.pop().close()
 
     def _quiet(self) -> contextlib.AbstractContextManager[None]:
-        return cpu_turn(alone=True) if self._settings.device == "cpu" else contextlib.nullcontext()
+        return self._owner.cpus_alone() if self._settings.device == "cpu" else contextlib.nullcontext()
 
     def _environment(self, containment: tuple[str, ...]) -> Environment:
         return Environment(

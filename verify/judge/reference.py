@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..device.arena import Arena, Slot, lay_out, synchronize
 from ..device.models import allow_tf32, construct, default_device, lazy_weights, seed_everything, state_of
 from ..device.tensors import Tensors, fingerprint, is_finite, output_tensors, tensors_in, with_tensors
 from ..refusal import Refusal
+from . import neighbours
 from .distributions import OWN, Distribution
 from .drawing import Drawn, arguments_of, draw, is_discrete, is_mask
 from .modes import HALF_DTYPES, Survey, in_float64
@@ -40,7 +42,9 @@ class Reference:
         torch.backends.cudnn.benchmark = False
         self.init_seed = weights_seed
         seed_everything(self.init_seed)
-        self._module = import_source(problem.code, folder / "problem.py")
+        home = Path(problem.folder) if problem.folder and os.access(problem.folder, os.R_OK) else None
+        neighbours.enter(home, otherwise=folder)
+        self._module = import_source(problem.code, folder / "problem.py", seems_in=home)
         if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if not hasattr(self._module, name)]:
             raise Refusal("unverifiable", f"the problem does not define {' or '.join(missing)}")
         self.init_inputs = arguments_of(self._module.get_init_inputs)
@@ -57,6 +61,7 @@ class Reference:
             self._survey()
         if self.parameters or any(True for _ in self._models[INITIAL].buffers()):
             self._train()
+        self.neighbours = neighbours.used_files(home, problem.code)
         self.arena = Arena(self.device, self._arena_size)
         self._moved_up = False
 

@@ -10,7 +10,7 @@ import torch
 from ...schemas import Device, Precision
 from ..device.arena import synchronize
 from ..device.tensors import Tensors
-from ..refusal import Refusal
+from ..refusal import Refusal, UnfitDistribution
 from .bounds import MEANINGLESS, ORDER, Evidence, bounds
 from .calibration import Distances, Trial, measure_pytorch, right_answer
 from .compare import Distance
@@ -26,10 +26,6 @@ _MOST_NUDGES = 3
 _MOST_PADDINGS = 6
 _ZERO = Distance(0, 0)
 OTHER_CAUSES = (Refusal, torch.OutOfMemoryError, MemoryError)  # Than the distribution.
-
-
-class UnfitDistribution(Exception):
-    """It must go, with this process: it tripped an assertion on the device, or broke the reference once in use."""
 
 
 @contextlib.contextmanager

@@ -79,14 +79,14 @@ class Child:
 class ForkServer:
     """Forks children from a zygote, which starts on first use and again if it has died. Thread-safe."""
 
-    def __init__(self, control: Connection | None = None) -> None:
-        self._control = control
+    def __init__(self) -> None:
+        self._control: Connection | None = None
         self._zygote: subprocess.Popen[bytes] | None = None
         self._environment = clean_environment()
         self._lock = threading.Lock()
         self._containment: tuple[str, ...] | None = None
 
-    def spawn(self, entry: str, sandbox: Sandbox | None) -> Child:
+    def spawn(self, entry: str, sandbox: Sandbox) -> Child:
         channel, their_channel = connection_pair(guarded=True)
         lifeline, their_lifeline = connection_pair()
         child = Child(channel, lifeline, Path(tempfile.mkdtemp(prefix="kernelgrove-")).resolve())
@@ -117,18 +117,11 @@ class ForkServer:
                 " newer kernel or a container that allows them, or pass --allow-unconfined for code that you trust"
             )
 
-    def share(self) -> Connection:
-        """A connection with which another process can make a `ForkServer` on the same zygote."""
-        theirs, zygotes = connection_pair()
-        with zygotes:
-            self._request(None, [zygotes.fileno()])
-        return theirs
-
     def close(self) -> None:
         with self._lock:
             self._stop()
 
-    def _request(self, job: ChildJob | None, files: list[int]) -> None:
+    def _request(self, job: ChildJob, files: list[int]) -> None:
         with self._lock:
             # The zygote never writes, so anything to read is the end of it.
             if self._control is None or self._control.poll():

@@ -49,14 +49,14 @@ def mount_own_proc() -> None:
     call("mount", b"proc", b"/proc", b"proc", nosuid_nodev_noexec, None)
 
 
-def mount_read_only_except(scratch: Path) -> None:
+def mount_read_only_except(*folders: Path) -> None:
     """Stops what Landlock does not, such as chmod."""
     bind, at_cwd, at_recursive, read_only = 1 << 12, -100, 0x8000, 1
     kernel_settings = [Path("/proc", name) for name in ("sys", "sysrq-trigger", "irq", "bus", "driver", "fs")]
-    for own_mount in filter(Path.exists, [scratch, *kernel_settings]):
+    for own_mount in filter(Path.exists, [*folders, *kernel_settings]):
         call("mount", bytes(own_mount), bytes(own_mount), None, bind, None)
     call("syscall", _MOUNT_SETATTR, at_cwd, b"/", at_recursive, struct.pack("4Q", read_only, 0, 0, 0), 32)
-    for writable in (bytes(scratch), b"/proc"):
+    for writable in (*map(bytes, folders), b"/proc"):
         call("syscall", _MOUNT_SETATTR, at_cwd, writable, 0, struct.pack("4Q", 0, read_only, 0, 0), 32)
 
 

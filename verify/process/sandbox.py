@@ -46,6 +46,7 @@ class Limits:
 class Sandbox:
     gpu: bool = False
     readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
     local_sockets: bool = False
     """NVIDIA's tools talk to their target through sockets. Granted only inside a network namespace."""
     limits: Limits = field(default_factory=Limits)
@@ -88,12 +89,13 @@ def confine(sandbox: Sandbox, scratch: Path, in_namespaces: bool) -> tuple[str, 
             protect()
             in_force.append(name)
 
-    readable = [*_toolchain_paths(), *sandbox.readable]
+    home = Path(os.environ.get("HOME", "/")).resolve()
+    readable = [path for path in (*_toolchain_paths(), *sandbox.readable) if not home.is_relative_to(path.resolve())]
     devices = [path for name in _DEVICES + _GPU_DEVICES * sandbox.gpu for path in Path("/dev").glob(name)]
     if in_namespaces:
         linux.mount_own_proc()
         in_force.append("namespaces")
-        attempt("read-only-mounts", lambda: linux.mount_read_only_except(scratch))
+        attempt("read-only-mounts", lambda: linux.mount_read_only_except(scratch, *sandbox.writable))
     _move_into(scratch, sandbox)
     for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, sandbox.limits.scratch_bytes)):
         _lower(limit, most)
@@ -109,7 +111,7 @@ def confine(sandbox: Sandbox, scratch: Path, in_namespaces: bool) -> tuple[str, 
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
     # CUDA writes its threads' names under /proc; a tool's target has a process id that is not known yet.
     threads = Path("/proc" if sandbox.local_sockets and "read-only-mounts" in in_force else "/proc/self/task")
-    attempt("landlock", lambda: linux.landlock(readable, [scratch, threads, *devices]))
+    attempt("landlock", lambda: linux.landlock(readable, [scratch, *sandbox.writable, threads, *devices]))
     if not (sandbox.local_sockets and in_namespaces):
         attempt("no-sockets", linux.forbid_sockets)
     return tuple(in_force)
@@ -147,8 +149,7 @@ def _toolchain_paths() -> list[Path]:
     tools = (shutil.which(cxx()), cuda_tool("ncu"), cuda_tool("compute-sanitizer"))
     paths += [Path(tool).resolve().parents[1] for tool in tools if tool]
     paths += filter(None, [cuda_home(), Path("/opt/nvidia")])
-    home = Path(os.environ.get("HOME", "/")).resolve()
-    return [path for path in paths if not home.is_relative_to(path.resolve())]
+    return paths
 
 
 def _model_cache() -> Path:

@@ -27,7 +27,7 @@ class ChildJob:
     entry: str
     """"module:function", relative to the kernelgrove package. It is called with a `Context`."""
     scratch: Path
-    sandbox: Sandbox | None
+    sandbox: Sandbox
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,10 @@ class Ending:
         return f"exited with status {self.returncode}"
 
 
-def supervise(job: ChildJob, channel: Connection, lifeline: Connection, output: int, use_namespaces: bool) -> None:
+def supervise(job: ChildJob, channel: Connection, lifeline: Connection, output: int, in_namespaces: bool) -> None:
     """Returns when the owner has closed the lifeline, or has died."""
     os.setsid()
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    in_namespaces = use_namespaces and job.sandbox is not None
     if in_namespaces:
         linux.enter_namespaces()
     if (pid := os.fork()) == 0:
@@ -91,7 +90,7 @@ def _run(job: ChildJob, channel: Connection, output: int, in_namespaces: bool) -
         os.dup2(output, 1)
         os.dup2(output, 2)
         main = entry_point(job.entry)
-        containment = confine(job.sandbox, job.scratch, in_namespaces) if job.sandbox else ()
+        containment = confine(job.sandbox, job.scratch, in_namespaces)
         main(Context(channel, job.scratch, containment))
         status = 0
     except BaseException:
@@ -115,7 +114,7 @@ def _watch(pid: int, job: ChildJob, lifeline: Connection, output: int) -> Ending
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             return Ending(os.waitstatus_to_exitcode(status))
-        if job.sandbox and (excess := _excess(job.sandbox.limits, job.scratch, output)):
+        if excess := _excess(job.sandbox.limits, job.scratch, output):
             return Ending(-signal.SIGKILL, excess)
 
 

@@ -1,12 +1,13 @@
 """The process that all others are forked from: it has imported torch, and has touched neither CUDA nor a secret."""
 
+import contextlib
 import gc
 import logging
 import os
 import signal
 import sys
 import traceback
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from unittest import mock
 
 from .channel import receive_files
@@ -18,20 +19,12 @@ def main() -> None:
     use_namespaces = namespaces_work()
     _warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    owners = [Connection(int(sys.argv[1]))]
-    while owners:
-        ready = wait(owners)
-        for owner in [owner for owner in owners if owner in ready]:
-            try:
-                job, files = owner.recv(), receive_files(owner)
-            except (EOFError, OSError):
-                owners.remove(owner)
-                continue
-            if job is None:
-                owners.append(Connection(files[0]))
-                continue
+    owner = Connection(int(sys.argv[1]))
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            job, files = owner.recv(), receive_files(owner)
             if os.fork() == 0:
-                _become_supervisor(job, files, owners, use_namespaces)
+                _become_supervisor(job, files, owner, use_namespaces)
             for file in files:
                 os.close(file)
     os._exit(0)  # Finalising torch takes a while, and there is nothing to save.
@@ -55,11 +48,10 @@ def _warm_up() -> None:
     gc.freeze()
 
 
-def _become_supervisor(job: ChildJob, files: list[int], owners: list[Connection], use_namespaces: bool) -> None:
+def _become_supervisor(job: ChildJob, files: list[int], owner: Connection, use_namespaces: bool) -> None:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for owner in owners:
-            owner.close()
+        owner.close()
         channel, lifeline, output = files
         supervise(job, Connection(channel), Connection(lifeline), output, use_namespaces)
     except BaseException:
