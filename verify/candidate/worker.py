@@ -178,7 +178,7 @@ class _Worker:
                     kernels = self._profile(forward)
                 return Answer(kernels=kernels, trace=self._provenance.conclude(()))
             if request.manner == "timed":
-                move_to(request.core)
+                move_to(request.core, self._device)
                 if request.warm_up:
                     self._forward(self._older_inputs())()
                 output, ms = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
@@ -225,7 +225,7 @@ class _Worker:
         """The two empty messages start and stop the referee's own clock."""
         self._channel.send_bytes(b"")
         self._channel.recv_bytes()
-        move_to(core)
+        move_to(core, self._device)
         result = self._stopwatch(call, head_start_ms)
         self._channel.send_bytes(b"")
         return result

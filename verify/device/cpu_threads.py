@@ -5,6 +5,8 @@ import ctypes
 import os
 from collections.abc import Iterator
 
+from ...schemas import Device
+
 _process = ctypes.CDLL(None)
 _Region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -24,10 +26,11 @@ def pinned_to(core: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def move_to(core: int) -> None:
-    """Without staying pinned, since a thread that a call starts would inherit its one core."""
-    with pinned_to(core):
-        pass
+def move_to(core: int, device: Device) -> None:
+    """Where the core does the work. It is not pinned there, since a thread that a call starts would inherit that."""
+    if device == "cpu":
+        with pinned_to(core):
+            pass
 
 
 def spread_threads() -> None:

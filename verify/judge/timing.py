@@ -181,7 +181,7 @@ class Timer:
         with self._forward_of(baseline) as forward:
             inputs = reference.own_copies(inputs)
             call = functools.partial(forward, *reference.arguments_from(inputs))
-            move_to(self._checks.core)
+            move_to(self._checks.core, reference.device)
             if self.warm_up:
                 reference.call(forward, self._older)
             started = time.perf_counter()
