@@ -13,6 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Devices = Literal["cpu", "cuda"]
 Backends = Literal["cpp", "cuda", "triton"]
 Precisions = Literal["fp32", "reduced", "loose"]
+Styles = Literal["guided", "short", "chat"]
 Modes = Literal["train", "eval"]
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder. One that exists is resumed or extended.")]

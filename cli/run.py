@@ -42,6 +42,9 @@ def run(
         list[str] | None, Option(help="Writes the kernels. Searches take several in turn. Default: the built-in rules.")
     ] = None,
     idea_model: Annotated[str | None, Option(help="Proposes the ideas. Default: the search's model.")] = None,
+    style: Annotated[
+        options.Styles | None, Option(help="short: the training rows' prompts, for a tuned model. Default: guided.")
+    ] = None,
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Default: $OPENAI_BASE_URL.")] = None,
     batch: Annotated[bool | None, Option("--batch/--no-batch", help="Reach the model through RUN/batch/.")] = None,
     max_tokens: Annotated[str | None, Option(metavar="N", help="Pause before the run spends more, such as 5M.")] = None,

@@ -3,7 +3,9 @@
 import difflib
 import functools
 import random
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -24,7 +26,9 @@ from ..schemas import (
     Qualification,
     TensorSpec,
 )
+from ..schemas.search import UNSTATED_IDEA, Style
 from ..schemas.tree import Node, SearchTree, floor_ms
+from .grounding import grounded
 
 HISTORY_LENGTH = 16
 CATEGORIES = {
@@ -67,7 +71,8 @@ class PromptSettings:
     backend: Backend
     mode: Mode
     precision: AcceptedPrecision
-    timeout: float
+    timeout: float = 30.0
+    style: Style = "guided"
     ideas: int = 1
     branches: int = 1
     translations: int = 1
@@ -75,7 +80,7 @@ class PromptSettings:
 
 
 class Renderer:
-    """The messages for one problem on one kind of hardware."""
+    """The messages for one problem on one kind of hardware: those of a search, of `eval` and of the training rows."""
 
     def __init__(
         self,
@@ -85,6 +90,7 @@ class Renderer:
         facts: Qualification,
         hardware: Hardware,
     ) -> None:
+        self._style = settings.style
         self._environment = _environment(tuple(templates.items()))
         # Searches differ in where they look first, even at a temperature of zero.
         categories = list(CATEGORIES.items())
@@ -101,20 +107,52 @@ class Renderer:
             "examples": [],
         }
 
-    def render(
-        self, purpose: Purpose, tree: SearchTree, parent: Node | None, **context: Any
-    ) -> tuple[Message, Message]:
+    def render(self, purpose: Purpose, tree: SearchTree, parent: Node | None, **context: Any) -> tuple[Message, ...]:
         path = tree.path_to(parent) if parent else []
+        if self._style != "guided":
+            return self.question(purpose, path, context.get("idea"), context.get("failed"))
         context = self._context | {"parent": parent, "path": path, "history": _history(tree, path)} | context
         return Message(role="system", content=self._fill("system", context)), Message(
             role="user", content=self._fill(purpose, context)
         )
+
+    def question(
+        self, purpose: Purpose, path: Sequence[Node], idea: Idea | None = None, failed: Node | None = None
+    ) -> tuple[Message, ...]:
+        """A prompt in the style `short` or `chat`. It rests only on the path from a translation to the parent."""
+        parent, continues = path[-1] if path else None, self._style == "chat"
+        before: tuple[Message, ...] = ()
+        if purpose == "repair" and failed:
+            before = self.exchange(path, failed)
+        elif parent and continues:
+            before = self.exchange(path[:-1], parent)
+        context = {"purpose": purpose, "parent": parent, "idea": idea, "failed": failed, "continues": bool(before)}
+        text = self._fill("short_repair" if purpose == "repair" else "short", self._context | context)
+        return *before, Message(role="user", content=text)
+
+    def exchange(self, path: Sequence[Node], node: Node) -> tuple[Message, ...]:
+        """The question for the step after the path, then the node as its answer."""
+        question = self.question("improve" if path else "translate", path)
+        return *question, answer(stated(node.idea, question) if path else "", node.code)
 
     def _fill(self, name: str, context: dict[str, Any]) -> str:
         try:
             return self._environment.get_template(f"{name}.jinja").render(context).strip() + "\n"
         except (jinja2.TemplateError, TypeError) as error:
             raise InputError(f"the template {name}.jinja cannot be filled: {error}") from None
+
+
+def stated(idea: Idea, question: Sequence[Message]) -> str:
+    """What an answer to the question may say of the idea. Empty if that is nothing."""
+    if idea.text == UNSTATED_IDEA or idea.category == "translation":
+        return ""
+    return grounded(idea.text, "\n".join(message.content for message in question))
+
+
+def answer(idea: str, code: str | None, reasoning: str | None = None) -> Message:
+    """The form of reply that the short prompts ask for."""
+    parts = [reasoning and f"<think>\n{reasoning.strip()}\n</think>", idea and f"Idea: {idea}", code and _fenced(code)]
+    return Message(role="assistant", content="\n\n".join(filter(None, parts)))
 
 
 def _history(tree: SearchTree, path: list[Node]) -> list[dict[str, Any]]:
@@ -143,7 +181,7 @@ def _environment(templates: tuple[tuple[str, str], ...]) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"figure": _figure, "size": _size, "tensor": _tensor, "clip": _clip}
+    environment.filters |= {"figure": _figure, "size": _size, "tensor": _tensor, "clip": _clip, "fenced": _fenced}
     return environment
 
 
@@ -158,6 +196,11 @@ def _size(count: int) -> str:
 
 def _tensor(spec: TensorSpec) -> str:
     return f"{spec.dtype}, shape {list(spec.shape)}, strides {list(spec.strides)}"
+
+
+def _fenced(text: str, language: str = "python") -> str:
+    fence = "`" + max(re.findall("```+", text), default="``", key=len)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def _clip(text: str, limit: int) -> str:

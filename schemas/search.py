@@ -17,8 +17,12 @@ Category = Literal[
     "algorithm",
     "translation",
 ]
-Purpose = Literal["translate", "ideas", "implement", "repair"]
+Command = Literal["run", "import", "eval"]
+Purpose = Literal["translate", "ideas", "implement", "improve", "repair"]
+Style = Literal["guided", "short", "chat"]
+"""How a model is asked. `short` and `chat` are the prompts of the training rows."""
 TRANSLATION_IDEA = "Translate the PyTorch model into a correct custom kernel."
+UNSTATED_IDEA = "The reply stated no idea."
 
 
 class Started(Frozen):
@@ -27,7 +31,7 @@ class Started(Frozen):
     kind: Literal["started"] = "started"
     time: float
     """Unix time, as everywhere in the log."""
-    command: Literal["run", "import"]
+    command: Command
     kernelgrove: str
     verify: VerifySettings
     settings: dict[str, JsonValue] = {}
@@ -162,6 +166,8 @@ class Idea(Frozen):
     request_id: str | None = None
     dropped: str | None = None
     """Why no code was written for it."""
+    has_kernel: bool = False
+    """The reply that stated it was to hold its kernel too, so it has one branch."""
 
 
 class Candidate(Frozen):
@@ -179,6 +185,8 @@ class Candidate(Frozen):
     """Null when the reply held none."""
     author: Author
     request_id: str | None = None
+    sample: int | None = None
+    """Its number among its author's independent answers to the problem. Only such candidates are scored."""
 
 
 class Judged(Frozen):

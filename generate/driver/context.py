@@ -1,4 +1,4 @@
-"""What `run` and `import` share: one command's hold on a run folder and on a cluster, from start to orderly stop."""
+"""One command's hold on a run folder and on a cluster, from start to orderly stop."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 
 from ...schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
 from ...schemas.paths import without_paths
+from ...schemas.search import Command
 from ..authors.model.batch import BatchFiles, read_replies
 from ..authors.model.interfaces import ModelAccess
 from ..authors.model.notices import Notices
@@ -82,7 +83,7 @@ class RunContext:
 def hold_run(
     run: Path,
     settings: Settings,
-    command: Literal["run", "import"],
+    command: Command,
     work: Callable[[RunContext], Awaitable[None]],
     listener: Listener,
     tools: Tools,
@@ -158,14 +159,16 @@ def hold_run(
         return log.tally.summary()
 
 
-def _started(settings: Settings, command: Literal["run", "import"], before: list[Started], log: IndexedLog) -> Started:
+def _started(settings: Settings, command: Command, before: list[Started], log: IndexedLog) -> Started:
     started = Started(
         time=time.time(),
         command=command,
         kernelgrove=package_version(),
         verify=settings.for_verifier(),
-        settings=settings.for_log() if command == "run" else {},
+        settings={} if command == "import" else settings.for_log(),
     )
+    if {"run", "eval"} <= {command, *(each.command for each in before)}:
+        raise InputError("a search and an eval cannot share a run folder: choose another --out")
     if before:
         alike = [each for each in before if each.command == command]
         refuse_conflicts(settings, started, (alike or before)[-1], log.models_that_answered())

@@ -116,7 +116,7 @@ class LoggedEffects:
             for kernel in [kernel for kernel in kernels if kernel.first_precision == precision][:MOST_RECHECKS]:
                 if kernel.first_speedup <= WORTH_A_RECHECK * confirmed:
                     break
-                verdict = await self._recheck(self._logged(Candidate, kernel.origin.id))
+                verdict = await self.recheck(self._logged(Candidate, kernel.origin.id))
                 if verdict.status == "harness_error":
                     break  # It stays the winner, measured once, until a later command can measure it again.
                 confirmed = max(confirmed, verdict.speedup or 0.0)
@@ -184,7 +184,7 @@ class LoggedEffects:
             )
         return judged
 
-    async def _recheck(self, candidate: Candidate) -> Verdict:
+    async def recheck(self, candidate: Candidate) -> Verdict:
         baseline, logged = self._compile_baseline, self._log.find(Rechecked, candidate.id)
         if logged and logged.verdict.status not in NEVER_A_LABEL:
             lacks_baseline = baseline and not logged.compile_baseline and logged.verdict.status == "verified"

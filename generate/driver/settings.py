@@ -28,9 +28,11 @@ Numbers = BeforeValidator(_numbers)
 Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, str) else value)
 
 # These give a run its shape, so a later command may not change them.
-FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", "model", "idea_model")
+FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", "model", "idea_model", "style")
+# Samples that differ in these are not of one distribution, so they cannot be scored together.
+FIXED_FOR_EVAL = ("backend", "seed", "style", "temperature")
 # Nothing else is logged, since the rest can hold paths, addresses and keys.
-LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature")
+LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature", "samples")
 # A later command that leaves these out keeps the run's. It must name the model, whose address is not logged.
 KEPT = tuple(name for name in LOGGED if name not in ("model", "idea_model"))
 
@@ -44,6 +46,8 @@ class Settings(SearchSettings, RequestSettings):
     max_bytes: Annotated[int | None, Bytes] = Field(default=None, gt=0)
 
     searches: int = Field(default=1, ge=1)
+    samples: int = Field(default=1, ge=1)
+    """For `eval`: answers to each problem from each model."""
     seed: int = 0
     backend: Backend | None = None
 
@@ -67,6 +71,8 @@ class Settings(SearchSettings, RequestSettings):
         for name in ("batch", "idea_model", "base_url", "suggest", "counters", "prompts", "bank"):
             if getattr(self, name) and not self.model:
                 raise ValueError(f"{option(name)} is for a model: name one with --model")
+        if self.style != "guided" and (self.counters or self.bank):
+            raise ValueError(f"--style {self.style} shows no counters and no examples: leave out --counters and --bank")
         if self.backend == "triton" and not self.model:
             raise ValueError("the built-in rules write no Triton: name a model with --model")
         spare = sorted(self.models.keys() - self.model_names)
@@ -149,13 +155,16 @@ def refuse_conflicts(settings: Settings, now: Started, before: Started, answered
         name: (getattr(before.verify, name), getattr(now.verify, name)) for name in ("device", "precision", "mode")
     }
     if now.command == before.command == "run":
-        pairs |= {name: (before.settings.get(name), now.settings[name]) for name in FIXED}
+        logged = {"style": "guided"} | before.settings  # Release 0.1 had no other.
+        pairs |= {name: (logged.get(name), now.settings[name]) for name in FIXED}
         models, idea_model = pairs["model"][0] or [], pairs["idea_model"][0]
         replaced = {old for old, new in zip(models, settings.model, strict=False) if old != new}
         if len(models) == len(settings.model) and replaced.isdisjoint(answered):
             del pairs["model"]
         if models and (not answered or (idea_model and idea_model not in answered)):
             del pairs["idea_model"]
+    if now.command == before.command == "eval":
+        pairs |= {name: (before.settings[name], now.settings[name]) for name in FIXED_FOR_EVAL}
     for name, (old, new) in pairs.items():
         if old != new:
             raise InputError(

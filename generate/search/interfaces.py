@@ -51,6 +51,7 @@ class Proposal:
     category: Category
     author: Author
     request_id: str | None = None
+    has_kernel: bool = False
 
 
 @dataclass(frozen=True)

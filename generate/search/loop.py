@@ -15,6 +15,7 @@ from ..errors import PromptTooLong
 from .beam import choose_beam
 from .ideas import guess_category, repeated
 from .interfaces import Effects, KernelAuthor, KernelDraft, Proposal, SearchJob
+from .settings import SearchSettings
 
 T = TypeVar("T")
 USER = Author(kind="user", name="user")
@@ -27,8 +28,10 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
     reached = max([job.rounds_done, *(idea.round for idea in job.logged_ideas)])
 
     async def keep(round_: int, parent_id: str | None, proposal: Proposal, dropped: str | None = None) -> Idea:
+        # Two replies may give one idea with different kernels.
+        what = proposal.request_id if proposal.has_kernel else proposal.text
         idea = Idea(
-            id=content_id(job.search.id, round_, parent_id, proposal.author.kind, proposal.author.name, proposal.text),
+            id=content_id(job.search.id, round_, parent_id, proposal.author.kind, proposal.author.name, what),
             search_id=job.search.id,
             round=round_,
             parent_id=parent_id,
@@ -46,7 +49,7 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
             proposals += [Proposal(text, guess_category(text), USER) for text in settings.suggest if text not in tried]
         earlier, ideas = [idea.text for idea in tree.tried_on(parent)], []
         for proposal in proposals:
-            twin = repeated(proposal.text, earlier)
+            twin = None if proposal.has_kernel else repeated(proposal.text, earlier)
             ideas.append(await keep(round_, parent.id, proposal, twin and f"repeats: {twin}"))
             earlier.append(proposal.text)
         return ideas
@@ -105,7 +108,7 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
             branch(idea, number)
             for idea in ideas
             if not idea.dropped and idea.parent_id in {None, *tree.nodes}
-            for number in range(settings.branches if idea.parent_id else settings.translations)
+            for number in range(_branches(idea, settings))
         ]
         tree.nodes |= {node.id: node for node in await together(work)}
         tree.ideas += ideas
@@ -121,6 +124,12 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
             reason = why if ideas else f"{why}; the last had no ideas to try"
             break
     return SearchEnded(search_id=job.search.id, rounds=round_, reason=reason)
+
+
+def _branches(idea: Idea, settings: SearchSettings) -> int:
+    if idea.has_kernel:
+        return 1
+    return settings.branches if idea.parent_id else settings.translations
 
 
 def _why_stop(job: SearchJob, best: Node | None, stalled: int) -> str | None:

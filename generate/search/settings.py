@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ...schemas import Frozen
+from ...schemas.search import Style
 from ..fields import OneOrMore
 
 
@@ -19,6 +20,7 @@ class SearchSettings(Frozen):
     examples: int = Field(default=1, ge=0)
     suggest: Annotated[tuple[Annotated[str, Field(pattern=r"\S")], ...], OneOrMore] = ()
     counters: bool = False
+    style: Style = "guided"
 
     @property
     def translations(self) -> int:

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 from ....prompts import PromptSettings, Renderer
 from ....schemas import Author, Idea, Purpose, Reply, Request, content_id
+from ....schemas.search import UNSTATED_IDEA
 from ....schemas.tree import Node, SearchTree
 from ....verify import extract_code
+from ...errors import PromptTooLong
 from ...search.interfaces import Effects, Example, KernelDraft, Proposal, SearchJob
-from .ideas import parse_ideas
+from ...search.loop import together
+from .ideas import idea_before_code, parse_ideas
 
 
 class ModelNames(NamedTuple):
@@ -27,6 +30,7 @@ class ModelAuthor:
             mode=job.verify.mode,
             precision=job.verify.precision,
             timeout=job.verify.timeout_s,
+            style=job.settings.style,
             ideas=job.settings.ideas,
             branches=job.settings.branches,
             translations=job.settings.translations,
@@ -35,11 +39,32 @@ class ModelAuthor:
         self._renderer = Renderer(templates, settings, job.problem, job.facts, job.hardware)
 
     async def propose(self, slot: str, parent: Node, tree: SearchTree) -> list[Proposal]:
+        settings = self._job.settings
+        if settings.style == "guided":
+            return await self._ideas(slot, parent, tree, settings.ideas)
+        if self._thinker != self.author:
+            return await together(self._ideas(content_id(slot, n), parent, tree, 1) for n in range(settings.ideas))
+        slots = (content_id(slot, n) for n in range(settings.ideas * settings.branches))
+        return await together(self._idea_with_kernel(each, parent, tree) for each in slots)
+
+    async def _ideas(self, slot: str, parent: Node, tree: SearchTree, most: int) -> list[Proposal]:
         request_id = content_id(slot, self._thinker.name)
         counters = await self._effects.counters(parent.candidate, request_id) if self._job.settings.counters else {}
         reply = await self._ask(request_id, "ideas", self._thinker, tree, parent=parent, counters=counters)
-        ideas = parse_ideas(reply.text, cut_off=reply.finish_reason == "length")[: self._job.settings.ideas]
+        ideas = parse_ideas(reply.text, cut_off=reply.finish_reason == "length")[:most]
         return [Proposal(text, category, self._thinker, request_id) for text, category in ideas]
+
+    async def _idea_with_kernel(self, slot: str, parent: Node, tree: SearchTree) -> list[Proposal]:
+        request_id = content_id(slot, "improve", self.author.name)
+        try:
+            reply = await self._ask(request_id, "improve", self.author, tree, parent=parent)
+        except PromptTooLong:
+            return []
+        idea = idea_before_code(reply.text)
+        if idea is None and extract_code(reply.text) is None:
+            return []
+        text, category = idea or (UNSTATED_IDEA, "algorithm")
+        return [Proposal(text, category, self.author, request_id, has_kernel=True)]
 
     async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> KernelDraft:
         parent = tree.nodes[idea.parent_id] if idea.parent_id else None
@@ -48,6 +73,8 @@ class ModelAuthor:
         if failed and failed.candidate.code is not None:
             purpose = "repair"
         request_id = content_id(slot, self.author.name)
+        if idea.has_kernel and idea.request_id and not failed:
+            purpose, request_id = "improve", idea.request_id  # Its reply is in the log.
         context = {"parent": parent, "idea": idea, "branch": branch, "failed": failed}
         reply = await self._ask(request_id, purpose, self.author, tree, **context)
         return KernelDraft(extract_code(reply.text), self.author, request_id)
@@ -61,7 +88,7 @@ class ModelAuthor:
         **context: Any,
     ) -> Reply:
         examples: list[Example] = []
-        if self._job.settings.examples and purpose != "repair":
+        if self._job.settings.examples and self._job.settings.style == "guided" and purpose != "repair":
             examples = await self._effects.examples(self._job.search)
         request = Request(
             id=request_id,

@@ -18,15 +18,18 @@ LEADING_LABEL = re.compile(
 )
 INVENTED_LABEL = re.compile(r"[\s*`]*\[[a-z][a-z_ -]{2,30}\][*`:]*\s+", re.IGNORECASE)
 NUMBERED = re.compile(r"^ ?(?:#+ *)?\**(?:idea *)?\d+[.):]\**\s+", re.IGNORECASE | re.MULTILINE)
+STATED = re.compile(r"^[ #*]*idea[ *]*:[ *]*", re.IGNORECASE | re.MULTILINE)
+CODE_BEGINS = re.compile(r"```|~~~|^(?:import \w|from \S+ import |class ModelNew)", re.MULTILINE)
 BULLETED = re.compile(r"^ ?(?:[-*\u2022]\s+|(?=\[\w+\]))", re.MULTILINE)
 
 
 def parse_ideas(reply: str, cut_off: bool = False) -> list[tuple[str, Category]]:
-    """From JSON objects, a numbered list or a bulleted one. Prose that is none of these holds no ideas."""
+    """From JSON objects, a numbered or bulleted list, or paragraphs that begin "Idea:". Other prose holds none."""
     items = _json_items(reply)
     if not items:
         prose = re.sub(r"```(?:python|cpp|c\+\+|cuda|c)\b.*?(?:```|\Z)", "", reply, flags=re.DOTALL).replace("```", "")
-        items = (NUMBERED.split(prose)[1:] or BULLETED.split(prose)[1:])[: -1 if cut_off else None]
+        layouts = [STATED] if STATED.match(prose.lstrip()) else [NUMBERED, BULLETED, STATED]
+        items = next(filter(None, (layout.split(prose)[1:] for layout in layouts)), [])[: -1 if cut_off else None]
         # What follows the last item after a blank line is a farewell, unless the item is only a heading so far.
         if items and len(first := re.split(r"\n\s*\n(?=\S)", items[-1])[0]) > 80:
             items[-1] = first
@@ -38,6 +41,12 @@ def parse_ideas(reply: str, cut_off: bool = False) -> list[tuple[str, Category]]
         if re.search(r"\w", text):
             ideas.append((text.encode(errors="replace").decode(), guess_category(label[1] if label else item)))
     return ideas
+
+
+def idea_before_code(reply: str) -> tuple[str, Category] | None:
+    """The idea of a reply that holds its kernel too: what it says before its code."""
+    prose = STATED.split(CODE_BEGINS.split(reply, maxsplit=1)[0], maxsplit=1)[-1]
+    return next(iter(parse_ideas(f"Idea: {' '.join(prose.split())}")), None)
 
 
 def _json_items(reply: str) -> list[str]:

@@ -253,3 +253,50 @@ def test_templates_can_be_overridden(tmp_path: Path):
     (tmp_path / "answer.jinja").rename(tmp_path / "answers.jinja")
     with pytest.raises(InputError, match=r"did you mean answer\.jinja"):
         load_templates(tmp_path)
+
+
+def tuned(body):
+    """Answers as the `sft` rows do, always with the same idea."""
+    prompt, seed = prompt_of(body), body["seed"]
+    if "Write no code" in prompt:
+        return f"Idea: Use tiles of {seed} elements."
+    before = re.search(r"a speedup of ([\d.]+)", prompt)
+    code = kernel(f"speedup: {float(before[1] if before else 1) * 1.2:.4f}", f"seed: {seed}").partition("\n")[2]
+    return f"Idea: Unroll the loop.\n\n{code}" if '"Idea:"' in prompt else code
+
+
+@pytest.mark.parametrize("style", ["short", "chat"])
+def test_one_reply_gives_idea_and_kernel(style):
+    effects = MemoryEffects(tuned).grow(style=style)
+    purposes = [request.purpose for request in effects.requests.values()]
+    assert purposes == ["translate"] * 2 + ["improve"] * 8
+    assert sorted(each.request_id for each, _ in effects.judged.values()) == sorted(effects.requests)
+    assert {(idea.text, idea.category) for idea in effects.ideas.values() if idea.parent_id} == {
+        ("Unroll the loop.", "control_flow")
+    }
+    assert max(verdict.speedup for _, verdict in effects.judged.values()) == pytest.approx(1.2**3)
+    assert {len(each.messages) for each in effects.requests.values()} == ({1} if style == "short" else {1, 3, 5})
+    assert all(len(each.messages[0].content) < 2000 for each in effects.requests.values())
+    assert len(effects.grow(style=style).requests) == len(effects.judged) == 10
+
+
+def test_a_short_search_takes_its_ideas_from_an_idea_model():
+    effects = MemoryEffects(tuned).grow(style="short", idea_model="thinker", rounds=1)
+    asked = sorted((request.purpose, request.model) for request in effects.requests.values())
+    assert asked == [("ideas", "thinker")] * 2 + [("implement", "m")] * 4 + [("translate", "m")] * 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "idea", "statuses"),
+    [
+        (kernel("speedup: 3").partition("\n")[2], "The reply stated no idea.", ["verified"]),
+        ("**Idea:** Fuse both\npasses.\n" + kernel("status: incorrect")[12:], "Fuse both passes.", ["incorrect"]),
+        ("Idea: Fuse both passes.\n```python\nimport to", "Fuse both passes.", ["no_code"]),
+    ],
+)
+def test_a_reply_that_lacks_a_part_is_still_judged_and_mended(reply, idea, statuses):
+    effects = MemoryEffects(lambda body: reply if '"Idea:"' in prompt_of(body) else kernel("speedup: 1"))
+    effects.grow(style="short", rounds=1, ideas=1, branches=1)
+    assert [each.text for each in effects.ideas.values() if each.parent_id] == [idea]
+    mended = ["verified"] * (statuses != ["verified"])
+    assert [verdict.status for each, verdict in effects.judged.values() if each.parent_id] == statuses + mended
