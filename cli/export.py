@@ -1,11 +1,13 @@
 """`kernelgrove export`."""
 
+import functools
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .options import AllowUnconfined
 from .outputs import tell
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ def export(
     ] = None,
     push: Annotated[str | None, typer.Option(metavar="REPO", help="Publish to this Hub dataset, privately.")] = None,
     public: Annotated[bool, typer.Option("--public", help="With --push: let everyone see it.")] = False,
+    allow_unconfined: AllowUnconfined = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")] = False,
 ) -> None:
     """Turn runs into a deduplicated Hugging Face dataset.
@@ -83,7 +86,9 @@ def export(
         option = _OPTIONS.get(name := str(first["loc"][0]), name.replace("_", "-"))
         raise InputError(f"--{option} {first['input']}: {first['msg']}") from None
 
-    summary = export_dataset(runs, out, settings, trace=with_graphs)
+    summary = export_dataset(
+        runs, out, settings, trace=functools.partial(with_graphs, allow_unconfined=bool(allow_unconfined))
+    )
     if not as_json:
         _print_table(summary, out)
     tell(filter(None, [*summary.notes, _warning(summary)]))

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .options import AllowUnconfined
+
 if TYPE_CHECKING:
     from ..schemas import Problem, Qualification
 
@@ -32,6 +34,7 @@ def problems(
     graphs: Annotated[bool, typer.Option("--graphs", help="Trace each problem, and show its graph's id.")] = False,
     device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Default for --check: cuda if any.")] = None,
     mode: Annotated[Literal["train", "eval"], typer.Option(help="The models' mode, for --check.")] = "train",
+    allow_unconfined: AllowUnconfined = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a problem.")] = False,
 ) -> None:
     """List problems, and check which of them can be verified.
@@ -56,10 +59,11 @@ def problems(
         max_bytes=most,
         min_bytes=None if min_bytes is None else parse_least_bytes(min_bytes),
         split=split,
+        allow_unconfined=bool(allow_unconfined),
     )
     if device and min_bytes is None:
-        found = grow_toys(found, device, most, to_stderr)
-    found = with_graphs(found) if graphs else found
+        found = grow_toys(found, device, most, to_stderr, allow_unconfined=bool(allow_unconfined))
+    found = with_graphs(found, allow_unconfined=bool(allow_unconfined)) if graphs else found
     width = max(len(problem.name) for problem in found)
     verifiable = 0
     with contextlib.ExitStack() as stack:
@@ -68,7 +72,7 @@ def problems(
             from ..schemas import VerifySettings
             from ..verify import Verifier
 
-            settings = VerifySettings(device=device, mode=mode)
+            settings = VerifySettings(device=device, mode=mode, allow_unconfined=bool(allow_unconfined))
             verifier = stack.enter_context(Verifier(settings))
         if not as_json:
             typer.echo(f"{'id':16}  level  number  name")

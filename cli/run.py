@@ -26,6 +26,10 @@ def run(
     level: Annotated[list[str] | None, Option(help="Only these levels, such as 1,2. Repeatable.")] = None,
     ids: Annotated[list[str] | None, Option(help="Only these numbers, such as 1-20,25. Repeatable.")] = None,
     max_bytes: Annotated[str | None, Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
+    min_bytes: Annotated[
+        str | None, Option(help="Grow smaller ones to this. Default: only toy modules. 0: none.")
+    ] = None,
+    split: Annotated[str | None, Option(help="Only this split of a dataset, such as train.")] = None,
     searches: Annotated[int | None, Option(help="Independent searches a problem. Default: 1.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of ideas after the translation. Default: 4.")] = None,
     attempts: Annotated[int | None, Option(help="Translations in round 0. Default: as --branches.")] = None,

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .options import AllowUnconfined
+
 if TYPE_CHECKING:
     from collections import Counter
 
@@ -27,6 +29,7 @@ def synth(
         list[str] | None,
         typer.Option(metavar="SOURCE", help="Write no problem that this source has. KernelBench's never are written."),
     ] = None,
+    allow_unconfined: AllowUnconfined = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")] = False,
 ) -> None:
     """Write new problems, with no model, key or GPU.
@@ -55,7 +58,9 @@ def synth(
         raise InputError(f"--{str(first['loc'][0]).removesuffix('s')} {first['input']}: {first['msg']}") from None
     total = parse_count(count)
     with tqdm(total=total, unit=" problems", disable=None, leave=False) as bar:
-        summary = synthesize(out, total, settings, exclude or (), progress=bar.update)
+        summary = synthesize(
+            out, total, settings, exclude or (), progress=bar.update, allow_unconfined=bool(allow_unconfined)
+        )
     typer.echo(json.dumps({"out": str(out), **vars(summary)}) if as_json else _as_text(summary, out, device))
 
 

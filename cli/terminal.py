@@ -1,6 +1,7 @@
 """What `run`, `import` and `status` show: progress on stderr, results on stdout."""
 
 import contextlib
+import statistics
 import sys
 import textwrap
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ..schemas import InputError, KernelgroveError
 from .outputs import check_outputs, write_outputs
 
 LINE_EVERY_S = 30
+MOST_ROWS, ROWS_OF_MANY = 40, 10
 BOTTLENECKS = {"model": "the model", "build": "building", "gpu": "the GPU", "cpu": "judging on the CPU"}
 
 
@@ -102,15 +104,25 @@ def attend(run: Path, settings: Settings, work: Callable[[Listener], Summary], a
 
 
 def show_best(summary: Summary) -> None:
-    width = min(44, max((len(best.problem) for best in summary.best), default=0))
+    shown = summary.best
+    if len(shown) > MOST_ROWS:
+        shown = tuple(sorted(shown, key=lambda best: -(best.speedup or 0))[:ROWS_OF_MANY])
+    width = min(44, max((len(best.problem) for best in shown), default=0))
     typer.echo(f"{'problem':{width}}  speedup  idea")
-    for best in summary.best:
+    for best in shown:
         figure = f"{best.speedup:.2f}x" if best.speedup else "-"
         remark = textwrap.shorten(best.idea or best.note or "", 90 if best.idea else 250, placeholder=" ...")
         marks = ["slower than PyTorch"] if best.speedup and best.speedup < 1 else []
         marks += ["measured once"] if best.speedup and not best.rechecked else []
         remark += f" ({'; '.join(marks)})" if marks else ""
         typer.echo(printable(f"{best.problem[:width]:{width}}  {figure:>7}  {remark}"))
+    if len(shown) < len(summary.best):
+        speedups = [best.speedup for best in summary.best if best.speedup]
+        median = f", with a median of {statistics.median(speedups):.2f}x" if speedups else ""
+        typer.echo(
+            f"These are the best {len(shown)} of {len(summary.best):,} problems. {len(speedups):,} have a verified"
+            f" kernel{median}, and {summary.unverifiable:,} are unverifiable. --json lists them all."
+        )
 
 
 def show_counts(summary: Summary) -> None:

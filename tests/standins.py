@@ -144,10 +144,14 @@ def no_toolchain_needed(device):
     pass
 
 
+def untraced(problems, stop, allow_unconfined):
+    return list(problems)
+
+
 def stand_in_tools(diary=None, judge_s=0.001, build_s=0.0, gpus=0):
     """`diary` is a file that gets a line for each call that would have held the device."""
     judge = partial(StandInJudge, judge_s, diary and str(diary))
-    return Tools(judge, partial(StandInBuilder, build_s), no_toolchain_needed, partial(int, gpus))
+    return Tools(judge, partial(StandInBuilder, build_s), no_toolchain_needed, partial(int, gpus), untraced)
 
 
 def problem_code(number, *marks):

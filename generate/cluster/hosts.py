@@ -13,6 +13,7 @@ from ...schemas import KernelgroveError, Problem, SearchEnded, VerifySettings
 from ..authors import rules
 from ..authors.model.author import ModelAuthor, ModelNames
 from ..authors.rules.author import RulesAuthor
+from ..authors.rules.confined import plan_in_sandbox
 from ..errors import PromptTooLong, Waiting
 from ..search.interfaces import Effects, KernelAuthor, SearchJob
 from ..search.loop import grow
@@ -74,7 +75,9 @@ class SearchHost:
 def _plan(problem: Problem, settings: VerifySettings) -> rules.Plan | KernelgroveError:
     restore_home()
     try:
-        return rules.plan(problem, settings.device, settings.mode)
+        return plan_in_sandbox(problem, settings)
+    except KernelgroveError as error:
+        return error
     except Exception as error:
         return unexpected(error)
 
@@ -89,7 +92,7 @@ class SearchHosts:
     def __init__(self, effects: Effects, templates: dict[str, str], cores: int, group: asyncio.TaskGroup) -> None:
         self._effects, self._templates, self._group = effects, templates, group
         self._size = min(8, max(1, cores // 8))
-        self._planners = asyncio.Semaphore(min(4, max(1, cores // 4)))  # Each imports torch.
+        self._planners = asyncio.Semaphore(min(4, max(1, cores // 4)))  # Each keeps a sandbox with torch in it.
         self._load: dict[Any, int] = {}
 
     async def plan(self, problem: Problem, settings: VerifySettings) -> rules.Plan:

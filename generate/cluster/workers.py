@@ -2,13 +2,15 @@
 
 import functools
 import os
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ... import verify
-from ...schemas import Device, KernelgroveError, Verdict, VerifySettings
+from ...schemas import Device, KernelgroveError, Problem, Verdict, VerifySettings
+from .. import problems
 from .connect import restore_home
 
 
@@ -20,6 +22,7 @@ class Tools:
     builder: Callable[[], Any] = verify.Builder
     require_toolchain: Callable[[Device], object] = verify.require_toolchain
     gpu_count: Callable[[], int] = verify.gpu_count
+    with_graphs: Callable[[Sequence[Problem], threading.Event, bool], list[Problem]] = problems.with_graphs
 
 
 class Worker:

@@ -12,7 +12,7 @@ from .settings import Settings
 
 def choose_problems(settings: Settings, run: Path, say: Callable[[str], None]) -> list[Problem]:
     """With no source, a run goes on with its own problems, so that its folder can move without them."""
-    resumes = not settings.sources and (run / "log").is_dir()
+    resumes = not settings.sources and not settings.split and (run / "log").is_dir()
     if resumes and (own := [record for record in read_run(run) if isinstance(record, Problem)]):
         levels, ids = settings.level, settings.ids
         chosen = [each for each in own if (not levels or each.level in levels) and (not ids or each.number in ids)]
@@ -20,8 +20,16 @@ def choose_problems(settings: Settings, run: Path, say: Callable[[str], None]) -
             raise InputError(f"none of the {len(own)} problems in {run} matches --level and --ids; name their source")
         return chosen
     sources = [str(source) for source in settings.sources]
-    problems = load_problems(sources, settings.level, settings.ids, settings.max_bytes, say)
-    return list({problem.id: problem for problem in problems}.values())
+    return load_problems(
+        sources,
+        settings.level,
+        settings.ids,
+        settings.max_bytes,
+        say,
+        min_bytes=settings.min_bytes,
+        split=settings.split,
+        allow_unconfined=settings.allow_unconfined,
+    )
 
 
 def starting_kernels(settings: Settings, problems: Sequence[Problem]) -> dict[str, list[str]]:

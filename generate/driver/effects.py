@@ -95,12 +95,15 @@ class LoggedEffects:
             return {}
         return await self._pool.counters(*self._work_on(candidate))
 
+    async def choose_hardware(self) -> Hardware:
+        return await self._log.keep(await self._pool.choose_hardware())
+
     async def qualify(self, problem: Problem) -> tuple[Hardware, Qualification]:
         """Settles the kind of hardware too: all of a problem's searches in a run stay on one."""
         logged = self._log.owned(Qualification, problem.id)
         if logged and not self._is_outdated(logged[-1]):
             return self._logged(Hardware, logged[-1].hardware), logged[-1]
-        hardware = await self._log.keep(await self._pool.choose_hardware())
+        hardware = await self.choose_hardware()
         facts = await self._pool.qualify(problem, hardware)
         facts = facts.model_copy(update={"reason": facts.reason and without_paths(facts.reason)})
         if [facts] != logged[-1:]:

@@ -165,6 +165,11 @@ class IndexedLog(LogIndex):
         self._pending.append(record)
         self._admit(record)
 
+    def with_folder(self, problem: Problem, folder: str) -> Problem:
+        """Notes, for this command alone, where a logged problem's file lies. The log holds no local path."""
+        self._index(problem := problem.model_copy(update={"folder": folder}))
+        return problem
+
     async def keep(self, record: R) -> R:
         """The record that the log holds under this one's key: this one, if it is the first."""
         first = self.find(type(record), _key(record))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ class Listener:
         logging.getLogger("kernelgrove").info(message)
 
     def progress(self, progress: Progress) -> None:
-        """Called about once a second."""
+        """Called about once a second; less often in a run of many thousand problems."""
 
 
 async def report_progress(listener: Listener, tally: RunTally, done: Callable[[], float]) -> None:
@@ -42,7 +43,9 @@ async def report_progress(listener: Listener, tally: RunTally, done: Callable[[]
 
     try:
         while True:
+            began = time.thread_time()
             report()
-            await asyncio.sleep(1)
+            # It looks at every problem, so a large run reports less often, and spends no more of its time on it.
+            await asyncio.sleep(max(1, 100 * (time.thread_time() - began)))
     finally:
         report()

@@ -26,6 +26,7 @@ from ..cluster.workers import Tools
 from ..errors import BudgetSpent
 from ..search.interfaces import SearchJob
 from ..search.settings import SearchSettings
+from .admit import admit
 from .choose import choose_problems, starting_kernels
 from .context import RunContext, hold_run
 from .indexed_log import IndexedLog
@@ -34,6 +35,9 @@ from .settings import Settings
 from .stopping import StopSignals
 from .summary import Summary
 
+NOTHING = "the rules have nothing for it: "
+MOST_SAID = 30
+"""Of the problems that get no search, so many are named as the run goes."""
 NO_MODEL = (
     "No model is in use: the built-in rules write the kernels, and their rows are labelled as rule-written."
     " To use a model, add --model NAME, with OPENAI_API_KEY set or with --base-url URL."
@@ -44,7 +48,7 @@ def run(
     out: str | Path, settings: Settings | None = None, *, listener: Listener | None = None, tools: Tools | None = None
 ) -> Summary:
     """Searches into the run folder, or goes on from its log. Raises `Paused` when it cannot finish for now."""
-    settings, listener = settings or Settings(), listener or Listener()
+    settings, listener, tools = settings or Settings(), listener or Listener(), tools or Tools()
     with StopSignals() as signals:
         templates = load_templates(settings.prompts)
         named = choose_problems(settings, Path(out), listener.say)
@@ -54,10 +58,11 @@ def run(
 
         async def work(context: RunContext) -> None:
             cores = int(sum(node.get("CPU", 0) for node in nodes().values()))
+            problems = await admit(context, tools, named, as_they_are=starts)
             with contextlib.closing(SearchHosts(context.effects, templates, cores, context.group)) as hosts:
-                await Searches(context, hosts, named, starts).grow()
+                await Searches(context, hosts, problems, starts).grow()
 
-        return hold_run(Path(out), settings, "run", work, listener, tools or Tools(), signals)
+        return hold_run(Path(out), settings, "run", work, listener, tools, signals)
 
 
 class Searches:
@@ -72,38 +77,67 @@ class Searches:
         self._growing: set[str] = set()
         self._searches_left = len(problems) * self._settings.searches
         self._problems_left = len(problems)
-        self._passed_over = 0
+        self._passed_over = self._said = 0
         self._unanswered = {request.search_id for request in self._log.unanswered(self._settings.model_names)}
 
     async def grow(self) -> None:
-        names = {(each.level, each.name) for each in self._log.owned(Problem)}
-        for problem in self._problems:
-            if not self._log.find(Problem, problem.id):
-                self._log.add(problem)
-                if (problem.level, problem.name) in names:
-                    self._context.listener.say(
-                        f"{problem.name} has changed: it is now {problem.id}, beside the old one."
-                    )
         self._context.group.create_task(report_progress(self._context.listener, self._log.tally, self._done))
         await self._context.each(self._problems, self._solve)
 
     async def _solve(self, problem: Problem) -> None:
         effects, begun = self._context.effects, 0
         with self._context.attempt(problem.name):
-            hardware, facts = await effects.qualify(problem)
-            if not facts.verifiable:
-                self._context.listener.say(f"{problem.name} is unverifiable: {facts.reason}")
+            plan = await self._plan_before_qualifying(problem)
+            if plan and plan.nothing and not plan.is_untraced:
+                await self._pass_over(problem, plan.nothing)
             else:
-                begun = self._settings.searches
-                await self._search_all(problem, facts, hardware)
+                hardware, facts = await effects.qualify(problem)
+                if not facts.verifiable:
+                    self._say_of_problem(f"{problem.name} is unverifiable: {facts.reason}")
+                else:
+                    begun = self._settings.searches
+                    await self._search_all(problem, facts, hardware, plan)
         self._searches_left -= self._settings.searches - begun
         self._problems_left -= 1
         self._passed_over += not any(
             search.id in self._log.tally.rounds for search in self._log.owned(Search, problem.id)
         )
 
-    async def _search_all(self, problem: Problem, facts: Qualification, hardware: Hardware) -> None:
-        settings, plan = self._settings, None
+    async def _plan_before_qualifying(self, problem: Problem) -> rules.Plan | None:
+        """The device's time is not spent on a problem that the rules can write nothing for."""
+        if self._settings.model or self._log.owned(Qualification, problem.id):
+            return None
+        verifier = self._settings.for_verifier()
+        ended = self._log.find(SearchEnded, self._search_id(problem, self._settings.seed))
+        if ended and ended.reason.startswith(NOTHING):
+            return rules.Plan(verifier.device, nothing=ended.reason.removeprefix(NOTHING))
+        return await self._hosts.plan(problem, verifier)
+
+    async def _pass_over(self, problem: Problem, why: str) -> None:
+        seeds = range(self._settings.seed, self._settings.seed + self._settings.searches)
+        if unended := [seed for seed in seeds if not self._log.find(SearchEnded, self._search_id(problem, seed))]:
+            hardware = await self._context.effects.choose_hardware()
+            for seed in unended:
+                search = await self._log.keep(self._search(problem, hardware, seed))
+                self._log.add(SearchEnded(search_id=search.id, rounds=0, reason=NOTHING + why))
+            await self._log.flush()
+            self._say_of_problem(f"{problem.name}: {NOTHING}{why}")
+
+    def _say_of_problem(self, message: str) -> None:
+        self._said += 1
+        if self._said <= MOST_SAID:
+            self._context.listener.say(message)
+        if self._said == MOST_SAID + 1:
+            self._context.listener.say("More problems are passed over; `kernelgrove status --json` says why for each.")
+
+    def _search(self, problem: Problem, hardware: Hardware, seed: int) -> Search:
+        search_id, backend = self._search_id(problem, seed), self._settings.backend or "cpp"
+        return Search(id=search_id, problem_id=problem.id, hardware=hardware.name, seed=seed, backend=backend)
+
+    async def _search_all(
+        self, problem: Problem, facts: Qualification, hardware: Hardware, plan: rules.Plan | None
+    ) -> None:
+        settings = self._settings
         planning = asyncio.Lock()
 
         async def author_of(number: int) -> AuthorChoice:
@@ -117,14 +151,7 @@ class Searches:
 
         async def search(number: int) -> bool:
             """Whether it has gone as far as it will."""
-            seed = settings.seed + number
-            record = Search(
-                id=self._search_id(problem, seed),
-                problem_id=problem.id,
-                hardware=hardware.name,
-                seed=seed,
-                backend=settings.backend or "cpp",
-            )
+            record = self._search(problem, hardware, settings.seed + number)
             settled = False
             async with self._turns:
                 self._growing.add(record.id)
@@ -159,11 +186,9 @@ class Searches:
             )
 
         if isinstance(author, rules.Plan) and author.nothing:
-            ended = SearchEnded(
-                search_id=search.id, rounds=0, reason=f"the rules have nothing for it: {author.nothing}"
-            )
+            ended = SearchEnded(search_id=search.id, rounds=0, reason=NOTHING + author.nothing)
             if search.seed == self._settings.seed:
-                self._context.listener.say(f"{problem.name}: {ended.reason}")
+                self._say_of_problem(f"{problem.name}: {ended.reason}")
         else:
             ended = await self._hosts.grow(job, author)
         if ended != before and (before is None or ended.rounds >= before.rounds):

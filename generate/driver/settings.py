@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationError, model_v
 from ...schemas import AcceptedPrecision, Backend, Device, Frozen, InputError, Mode, Started, VerifySettings
 from ..authors.model.settings import ModelSettings, RequestSettings
 from ..fields import OneOrMore
-from ..problems import parse_bytes, parse_numbers
+from ..problems import parse_bytes, parse_least_bytes, parse_numbers
 from ..problems.tables import read_text
 from ..search.settings import SearchSettings
 
@@ -26,6 +26,7 @@ def _numbers(value: object) -> object:
 Group = TypeVar("Group", bound=Frozen)
 Numbers = BeforeValidator(_numbers)
 Bytes = BeforeValidator(lambda value: parse_bytes(value) if isinstance(value, str) else value)
+LeastBytes = BeforeValidator(lambda value: parse_least_bytes(value) if isinstance(value, str) else value)
 
 # These give a run its shape, so a later command may not change them.
 FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", "model", "idea_model", "style")
@@ -44,6 +45,8 @@ class Settings(SearchSettings, RequestSettings):
     level: Annotated[tuple[int, ...] | None, Numbers] = None
     ids: Annotated[tuple[int, ...] | None, Numbers] = None
     max_bytes: Annotated[int | None, Bytes] = Field(default=None, gt=0)
+    min_bytes: Annotated[int | None, LeastBytes] = Field(default=None, ge=0)
+    split: str | None = None
 
     searches: int = Field(default=1, ge=1)
     samples: int = Field(default=1, ge=1)

@@ -17,6 +17,7 @@ from ...schemas import (
     content_id,
 )
 from ..cluster.workers import Tools
+from ..driver.admit import admit
 from ..driver.context import RunContext, hold_run
 from ..driver.progress import Listener, report_progress
 from ..driver.settings import Settings
@@ -39,7 +40,7 @@ def import_kernels(
     tools: Tools | None = None,
 ) -> Summary:
     """Of the settings, those about verifying apply, and `sources` holds the problems of a KernelBench runs/ folder."""
-    settings, listener = settings or Settings(), listener or Listener()
+    settings, listener, tools = settings or Settings(), listener or Listener(), tools or Tools()
     sources = [str(each) for each in settings.sources]
     found = read_kernels(Path(source), (problem_column, kernel_column), sources, listener.say)
     total, done = sum(map(len, found.values())), 0
@@ -56,10 +57,11 @@ def import_kernels(
                     await context.effects.recheck_winners(problem)
 
         context.group.create_task(report_progress(listener, context.log.tally, lambda: done / total))
+        await admit(context, tools, list(found), as_they_are={problem.id for problem in found})
         await context.each(found, judge_all)
 
     with StopSignals() as signals:
-        return hold_run(Path(out), settings, "import", work, listener, tools or Tools(), signals)
+        return hold_run(Path(out), settings, "import", work, listener, tools, signals)
 
 
 async def _judge(context: RunContext, problem: Problem, kernels: Sequence[ImportedKernel]) -> None:

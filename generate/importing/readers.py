@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas import InputError, Problem
+from ...schemas.graphs import is_graph_id
 from ...schemas.python_source import NOT_PYTHON, parse_python
 from ...verify import extract_code
 from ..problems import load_problems
@@ -100,7 +101,9 @@ def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) ->
     level = re.fullmatch(r"(?:level.?)?(\d{1,4})(?:\.0)?", _label(fields, "level") or "", re.IGNORECASE)
     problem = Problem.from_code(texts[0], level=int(level[1]) if level else None, origin=_label(fields, "origin"))
     author = fields["author"] if isinstance(fields.get("author"), dict) else {}
-    problem = problem.model_copy(update={"name": name or f"problem_{problem.id[:8]}"})
+    labels = {"name": name or f"problem_{problem.id[:8]}", "license": _label(fields, "problem_license")}
+    has_graph = is_graph_id(fields.get("family")) and fields.get("problem_id") == problem.id
+    problem = problem.model_copy(update=labels | {"graph": fields["family"] if has_graph else None})
     return ImportedKernel(problem, texts[1], _label(author, "name") or credit)
 
 

@@ -29,6 +29,7 @@ def load_problems(
     *,
     min_bytes: int | None = None,
     split: str | None = None,
+    allow_unconfined: bool = False,
 ) -> list[Problem]:
     """The distinct problems of the sources; the starters if there is none.
 
@@ -66,7 +67,11 @@ def load_problems(
 
     kept = list(problems.values())
     if min_bytes or max_bytes is not None:
-        kept = resize_all(kept, min_bytes, max_bytes, warn)
+        kept = list(
+            {
+                problem.id: problem for problem in resize_all(kept, min_bytes, max_bytes, warn, None, allow_unconfined)
+            }.values()
+        )
     if not kept:
         raise InputError("every problem was skipped")
     return kept

@@ -70,7 +70,11 @@ class ProblemSandbox:
 
 
 def run_sandboxed(
-    task: str, problems: Sequence[Problem], *arguments: object, stop: threading.Event | None = None
+    task: str,
+    problems: Sequence[Problem],
+    *arguments: object,
+    stop: threading.Event | None = None,
+    allow_unconfined: bool = False,
 ) -> list[Answer]:
     """An answer for each problem, in order, from one of worker.py's tasks. Another thread may set `stop`."""
     waiting, stop = deque(sorted(problems, key=lambda problem: problem.folder or "")), stop or threading.Event()
@@ -84,6 +88,8 @@ def run_sandboxed(
                 answers[problem.id] = sandbox.run(task, problem, *arguments)
 
     with contextlib.closing(ForkServer()) as server, ThreadPoolExecutor(processes) as pool:
+        if problems:
+            server.require_confinement(allow_unconfined)
         try:
             list(pool.map(work, range(processes)))
         except BaseException:

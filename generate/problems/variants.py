@@ -14,13 +14,20 @@ WORTH_TIMING: dict[Device, int] = {"cpu": 4 * 2**20, "cuda": 256 * 2**20}
 
 
 def grow_toys(
-    problems: Sequence[Problem], device: Device, max_bytes: int | None, warn: Warn, stop: threading.Event | None = None
+    problems: Sequence[Problem],
+    device: Device,
+    max_bytes: int | None,
+    warn: Warn,
+    stop: threading.Event | None = None,
+    allow_unconfined: bool = False,
 ) -> list[Problem]:
     """The problems in their order, with variants in place of those whose sizes are toys."""
     least = min(WORTH_TIMING[device], max_bytes or WORTH_TIMING[device])
-    grown = resize_all([problem for problem in problems if problem.has_toy_sizes], least, max_bytes, warn, stop)
+    grown = resize_all(
+        [problem for problem in problems if problem.has_toy_sizes], least, max_bytes, warn, stop, allow_unconfined
+    )
     by_original = {variant.variant_of: variant for variant in grown}
-    return _distinct([by_original.get(problem.id, problem) for problem in problems])
+    return [by_original.get(problem.id, problem) for problem in problems]
 
 
 def resize_all(
@@ -29,10 +36,11 @@ def resize_all(
     max_bytes: int | None,
     warn: Warn,
     stop: threading.Event | None = None,
+    allow_unconfined: bool = False,
 ) -> list[Problem]:
     """One that cannot shrink enough is skipped. One that cannot grow enough stays as large as it got."""
     resized, small = [], []
-    results = run_sandboxed("resize", problems, min_bytes, max_bytes, stop=stop)
+    results = run_sandboxed("resize", problems, min_bytes, max_bytes, stop=stop, allow_unconfined=allow_unconfined)
     for problem, result in zip(problems, results, strict=True):
         if max_bytes is not None and "error" in result:
             warn(f"skipped {problem.name}: its size cannot be measured ({result['error']})")
@@ -52,8 +60,4 @@ def resize_all(
             small.append(problem.name)
     if small and min_bytes:
         warn(f"{len(small)} could not grow near {format_bytes(min_bytes)} and stay small, such as {small[0]}")
-    return _distinct(resized)
-
-
-def _distinct(problems: list[Problem]) -> list[Problem]:
-    return list({problem.id: problem for problem in problems}.values())
+    return resized

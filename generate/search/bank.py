@@ -1,12 +1,15 @@
 """Good kernels from other problems, of this run and of earlier ones, to show a model as examples."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 from ...schemas import Candidate, Problem, Qualification, Record, Search
-from ...schemas.families import family
+from ...schemas.families import family, split_rank
 from .ideas import jaccard
 from .interfaces import Example
 from .ranked import RankedKernel
@@ -16,14 +19,18 @@ LONGEST_CODE = 24_000
 LEAST_SPEEDUP = 0.5
 LEAST_OWN_SHARE = 0.5
 LEAST_LIKENESS = 0.3
+LARGEST_TEST_SHARE = 0.25
+"""The splits are kept apart for every share up to this."""
+SHELF = 32
+"""How many of the latest solved problems are remembered for each operator."""
 
 
 class KernelSource(Protocol):
     """What the bank reads of a run."""
 
     @property
-    def kernels(self) -> Mapping[str, Mapping[str, RankedKernel]]:
-        """The verified candidates, by problem and id."""
+    def kernels(self) -> dict[str, dict[str, RankedKernel]]:
+        """The verified candidates, by problem and id. Problems are only ever added, at the end."""
 
     def find(self, kind: type[R], key: str) -> R | None: ...
 
@@ -32,13 +39,16 @@ class KernelSource(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Traits:
-    family: str
-    name: str
     operators: frozenset[str]
     has_products: bool
     dtypes: frozenset[str]
     log_shape: tuple[float, ...]
     """Of the first input."""
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """The shelves on which like problems stand."""
+        return [self.operators, *self.operators, *[("products",)] * self.has_products]
 
     def likeness(self, other: "Traits") -> float:
         """Operators count most. A matrix product and a convolution share none, but share their techniques."""
@@ -50,39 +60,69 @@ class Traits:
         )
 
 
+@dataclass(frozen=True)
+class BankProblem:
+    problem: Problem
+    traits: Traits
+
+    @cached_property
+    def text_family(self) -> str:
+        return family(self.problem.code)
+
+    @cached_property
+    def rank(self) -> float:
+        return split_rank(self.problem.graph or self.text_family)
+
+    def may_be_shown_to(self, other: "BankProblem") -> bool:
+        """Never the same problem, which would give the answer away, and never a test problem to a training problem."""
+        graphs = self.problem.graph, other.problem.graph
+        is_same = graphs[0] == graphs[1] if all(graphs) else self.text_family == other.text_family
+        is_same |= self.problem.name == other.problem.name
+        # The test share is chosen only at export. Any share that holds this one out holds out all of a lower rank.
+        return not is_same and self.rank >= min(other.rank, LARGEST_TEST_SHARE)
+
+
 class Bank:
+    """A request looks at a shortlist of solved problems, so its cost does not grow with the run."""
+
     def __init__(self, run: KernelSource, earlier: Sequence[KernelSource]) -> None:
-        self._run, self._indexes = run, [run, *earlier]
-        self._traits: dict[str, Traits | None] = {}
+        self._run, self._sources = run, [run, *earlier]
+        self._shelved = [0] * len(self._sources)
+        self._shelves: dict[Hashable, deque[BankProblem]] = defaultdict(lambda: deque(maxlen=SHELF))
 
     def examples(self, search: Search, count: int) -> list[Example]:
-        """Never a kernel for a problem of the same family or name, which would give the answer away."""
-        wanted = self._traits_of(self._run, search.problem_id)
-        ranked = []
-        for index in self._indexes:
-            for problem_id in index.kernels:
-                traits = self._traits_of(index, problem_id)
-                if wanted and traits and traits.family != wanted.family and traits.name != wanted.name:
-                    ranked.append((wanted.likeness(traits), problem_id, traits.name, index))
-        examples: dict[str, Example] = {}
-        for likeness, problem_id, name, index in sorted(ranked, key=lambda entry: (-entry[0], entry[1])):
-            if len(examples) == count or likeness < LEAST_LIKENESS:
+        if not count or not (wanted := _entry(self._run, search.problem_id)):
+            return []
+        self._shelve_new()
+        shortlist = {one.problem.id: one for label in wanted.traits.labels for one in self._shelves.get(label, ())}
+        ranked = sorted((-wanted.traits.likeness(one.traits), one.problem.id) for one in shortlist.values())
+        examples: list[Example] = []
+        for unlikeness, problem_id in ranked:
+            if len(examples) == count or -unlikeness < LEAST_LIKENESS:
                 break
-            if example := _best_example(index, problem_id, name, search.backend):
-                examples.setdefault(problem_id, example)
-        return list(examples.values())
+            entry = shortlist[problem_id]
+            if entry.may_be_shown_to(wanted):
+                sources = (source for source in self._sources if problem_id in source.kernels)
+                found = (_best_example(source, problem_id, entry.problem.name, search.backend) for source in sources)
+                examples += itertools.islice(filter(None, found), 1)
+        return examples
 
-    def _traits_of(self, index: KernelSource, problem_id: str) -> Traits | None:
-        if problem_id not in self._traits:
-            problem, found = index.find(Problem, problem_id), index.owned(Qualification, problem_id)
-            self._traits[problem_id] = _traits(problem, found[-1]) if problem and found else None
-        return self._traits[problem_id]
+    def _shelve_new(self) -> None:
+        for place, source in enumerate(self._sources):
+            new = list(itertools.islice(reversed(source.kernels.keys()), len(source.kernels) - self._shelved[place]))
+            self._shelved[place] += len(new)
+            for entry in filter(None, (_entry(source, problem_id) for problem_id in reversed(new))):
+                for label in entry.traits.labels:
+                    self._shelves[label].append(entry)
 
 
-def _traits(problem: Problem, facts: Qualification) -> Traits:
+def _entry(source: KernelSource, problem_id: str) -> BankProblem | None:
+    problem, found = source.find(Problem, problem_id), source.owned(Qualification, problem_id)
+    return BankProblem(problem, _traits(found[-1])) if problem and found else None
+
+
+def _traits(facts: Qualification) -> Traits:
     return Traits(
-        family=family(problem.code),
-        name=problem.name,
         operators=frozenset(facts.operators),
         has_products=facts.has_products,
         dtypes=frozenset(spec.dtype for spec in facts.inputs),

@@ -12,7 +12,7 @@ __all__ = ["Plan", "ideas", "plan", "write"]
 
 
 def plan(problem: Problem, device: Device, mode: Mode = "train") -> Plan:
-    """Run the problem's code in this process, on fake tensors. `Plan.nothing` says why no kernel came of it."""
+    """For problems that we trust: it runs their code in this process. Runs use confined.py."""
     from .trace import trace
 
     return trace(problem.code, device, mode == "train")

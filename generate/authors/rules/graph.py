@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ....schemas import Device
 from .layout import Layout
 
+UNTRACED = "it cannot be traced"
 C_TYPES = {"float32": "float", "bool": "bool", "uint8": "unsigned char", "int32": "int", "int64": "long long"}
 
 
@@ -155,3 +156,8 @@ class Plan:
     """The first lines of `forward`."""
     device_source: str = ""
     """A Python expression for the device."""
+
+    @property
+    def is_untraced(self) -> bool:
+        """The cause may be a broken problem or a missing package, and not what the rules can do."""
+        return (self.nothing or "").startswith(UNTRACED)

@@ -22,7 +22,7 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ....schemas import Device
-from .graph import Buffer, Call, Plan, Unsupported
+from .graph import UNTRACED, Buffer, Call, Plan, Unsupported
 from .recorder import Recorder, dtype_name
 from .reference import constructor_of
 
@@ -49,7 +49,7 @@ def trace(code: str, device: Device, training: bool) -> Plan:
     except (DataDependentOutputException, DynamicOutputShapeException):
         return Plan(device, nothing="it reads a tensor's values to decide what to do, or how large a result is")
     except (Exception, SystemExit) as error:
-        return Plan(device, nothing=f"it cannot be traced ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+        return Plan(device, nothing=f"{UNTRACED} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
 
 
 def _trace(problem: types.ModuleType, code: str, device: Device, training: bool) -> Plan:

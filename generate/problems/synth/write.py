@@ -55,6 +55,7 @@ def synthesize(
     exclude: Sequence[str] = (),
     warn: Warn = to_stderr,
     progress: Callable[[], object] = lambda: None,
+    allow_unconfined: bool = False,
 ) -> SynthSummary:
     """Write `count` problems with distinct graphs to a JSON Lines file, or as many as the chosen levels have.
 
@@ -66,7 +67,7 @@ def synthesize(
         raise InputError(f"the count must be from 1 to {MAX_COUNT:,}")
     if out.suffix.lower() != ".jsonl":
         raise InputError(f"{out} must end in .jsonl, so that it can be read as a problem source")
-    unwanted = dict.fromkeys(_graphs_of(exclude, warn), "its graph is in an excluded source")
+    unwanted = dict.fromkeys(_graphs_of(exclude, warn, allow_unconfined), "its graph is in an excluded source")
     unwanted |= dict.fromkeys(kernelbench_graphs(), "its graph is in KernelBench")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -92,8 +93,8 @@ def synthesize(
     return summary
 
 
-def _graphs_of(sources: Sequence[str], warn: Warn) -> list[str]:
-    problems = with_graphs(load_problems(sources, warn=warn)) if sources else []
+def _graphs_of(sources: Sequence[str], warn: Warn, allow_unconfined: bool) -> list[str]:
+    problems = with_graphs(load_problems(sources, warn=warn), None, allow_unconfined) if sources else []
     if untraced := [problem.name for problem in problems if problem.graph is None]:
         warn(f"{len(untraced)} of the problems to exclude cannot be traced and are not excluded, such as {untraced[0]}")
     return [problem.graph for problem in problems if problem.graph]

@@ -23,6 +23,7 @@ from kernelgrove.schemas import (
     Search,
     Started,
 )
+from kernelgrove.schemas.families import family, split_of
 from model_server import climber, error, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged
 from standins import problem_code, stand_in_tools, write_problems
@@ -82,7 +83,8 @@ def test_a_run_finishes_resumes_for_nothing_and_extends(tmp_path, server, monkey
     names = {each.id: each.name for each in logged(out, Problem)}
     source_of = {each.id: names[each.problem_id] for each in logged(out, Candidate)}
     shown = {source_of[id_] for id_ in logged(tmp_path / "second", Request)[0].bank_ids}
-    assert shown == {"2_shift", "3_shift", "5_shift"}  # Not 1_shift, which is of its family.
+    assert shown == {"3_shift", "5_shift"}  # Not 1_shift, which is of its family, nor one that may be held out.
+    assert [split_of(family(problem_code(number)), 0.25) for number in (1, 2)] == ["train", "test"]
 
 
 def test_the_device_gets_only_what_it_must_judge(tmp_path, server):

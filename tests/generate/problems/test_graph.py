@@ -3,7 +3,7 @@
 import pytest
 from kernelgrove.generate.problems import load_problems, with_graphs
 from kernelgrove.generate.problems.meta import trace
-from kernelgrove.schemas import Problem
+from kernelgrove.schemas import InputError, Problem
 from kernelgrove.schemas.graphs import kernelbench_graphs
 
 
@@ -106,3 +106,9 @@ def test_the_stored_kernelbench_graphs_are_those_of_todays_tracer(traced):
     shared = {name for name, graph in traced.items() if graph in kernelbench_graphs()}
     assert shared >= {"1_matmul_fp32", "2_conv2d", "4_softmax", "5_layer_norm"}
     assert graph_of(SAME["residual"][0]) not in kernelbench_graphs()
+
+
+def test_nothing_is_traced_where_nothing_confines_it(monkeypatch):
+    monkeypatch.setattr("kernelgrove.verify.process.fork_server.left_open", lambda _: "your files")
+    with pytest.raises(InputError, match="--allow-unconfined"):
+        with_graphs([Problem.from_code(SAME["product"][0])])
