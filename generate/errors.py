@@ -13,5 +13,9 @@ class BudgetSpent(Waiting):
     """The next request does not fit into the budget."""
 
 
+class Overtime(KernelgroveError):
+    """It held a judge for longer than the pool allows."""
+
+
 class PromptTooLong(KernelgroveError):
     """The model's context cannot hold this request. Its search goes on without it, and a later command asks again."""

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...schemas import Hardware, InputError, KernelgroveError, VerifySettings
 from ...verify import Builder, Verifier
-from ..errors import Waiting
+from ..errors import Overtime, Waiting
 from .connect import gpus_present, nodes
 from .queue import GroupedQueue, PoolTask, Warmth
 from .workers import Tools, Worker
@@ -43,6 +43,7 @@ class TaskDispatcher:
     ) -> None:
         self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus, say
         self.kinds: dict[str, Hardware] = {}
+        self.longest_call_s: float | None = None
         self._judges: dict[Warmth, str] = {}
         self._queues: dict[str, GroupedQueue] = defaultdict(GroupedQueue)
         self._builds: asyncio.Queue[PoolTask] = asyncio.Queue()
@@ -195,7 +196,7 @@ class TaskDispatcher:
                 except RayError:  # It died while it was idle, so this task is not to blame.
                     queue.put(task)
                     raise
-                await self._carry_out(actor, task, queue.put)
+                await self._carry_out(actor, task, queue.put, self.longest_call_s)
                 self._idle[actor] = True
         except RayError:
             self._say(f"A judge on {hardware.name} was lost; its work goes to the next one.")
@@ -221,10 +222,18 @@ class TaskDispatcher:
             for _ in range(options["max_concurrency"]):
                 threads.create_task(thread())
 
-    async def _carry_out(self, actor: Any, task: PoolTask, put_back: Callable[[PoolTask], None]) -> None:
+    async def _carry_out(
+        self, actor: Any, task: PoolTask, put_back: Callable[[PoolTask], None], limit_s: float | None = None
+    ) -> None:
+        if task.done.cancelled():
+            return
         task.queued_s = time.monotonic() - task.placed
         try:
-            _settle(task, await actor.call.remote(task.call))
+            async with asyncio.timeout(limit_s):
+                _settle(task, await actor.call.remote(task.call))
+        except TimeoutError:
+            _settle(task, Overtime(f"it held a judge for more than {limit_s:g} s"))
+            raise RayError("the judge is stuck") from None  # So it is replaced, as a dead one is.
         except (RayError, asyncio.CancelledError):
             task.deaths += 1
             if task.deaths >= MOST_DEATHS:

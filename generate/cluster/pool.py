@@ -6,7 +6,7 @@ from typing import Literal
 
 from ...schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
 from ...verify import Build, Verifier
-from ..errors import Waiting
+from ..errors import Overtime, Waiting
 from .dispatcher import TaskDispatcher
 from .workers import Tools
 
@@ -26,7 +26,8 @@ class VerifierPool:
     """Builds on every node and judges on every GPU. Connect to Ray first, and keep `serve` running beside its callers.
 
     A problem gets its kind of hardware from `choose_hardware`. Any method raises `Waiting` when no device of that kind
-    is left, and none can come.
+    is left, and none can come. A candidate queues for a judge once its own build is done, and work whose caller was
+    cancelled is dropped from the queues.
     """
 
     def __init__(
@@ -52,6 +53,10 @@ class VerifierPool:
         """How many judges there are, or can be."""
         return self._dispatcher.capacity
 
+    def limit_calls(self, seconds: float) -> None:
+        """From now on, a judge that spends longer on one call is replaced, and that call fails."""
+        self._dispatcher.longest_call_s = seconds
+
     async def serve(self) -> None:
         """Starts and replaces the actors until it is cancelled. Raises when the cluster cannot judge at all."""
         await self._dispatcher.serve()
@@ -70,7 +75,7 @@ class VerifierPool:
                 return (await self._dispatcher.on_judge(hardware.name, problem.id, lambda one: one.qualify(problem)))[0]
             except KernelgroveError as error:
                 tries_left -= 1
-                if isinstance(error, Waiting) or not tries_left:
+                if isinstance(error, Waiting | Overtime) or not tries_left:
                     raise
 
     async def verify(self, problem: Problem, code: str, hardware: Hardware) -> Judgement:
