@@ -11,7 +11,9 @@ from .import_ import import_
 from .package import package
 from .problems import problems
 from .report import report
+from .rl_rows import rl_rows
 from .run import run
+from .serve import serve
 from .status import status
 from .synth import synth
 from .verify import verify
@@ -45,6 +47,8 @@ app.command()(run)
 app.command()(status)
 app.command("import")(import_)
 app.command()(verify)
+app.command()(serve)
+app.command()(rl_rows)
 app.command()(problems)
 app.command()(synth)
 app.command()(export)

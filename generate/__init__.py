@@ -14,8 +14,23 @@ if TYPE_CHECKING:
     from .driver.settings import Settings, load_settings
     from .driver.summary import Summary, status
     from .importing.importer import import_kernels
+    from .service.rl_rows import write_rl_rows
+    from .service.server import serve
+    from .service.settings import ServiceSettings
 
-__all__ = ["Estimate", "Settings", "Summary", "dry_run", "import_kernels", "load_settings", "run", "status"]
+__all__ = [
+    "Estimate",
+    "ServiceSettings",
+    "Settings",
+    "Summary",
+    "dry_run",
+    "import_kernels",
+    "load_settings",
+    "run",
+    "serve",
+    "status",
+    "write_rl_rows",
+]
 
 # Imported on first use: listing problems or reading a status should not wait for Ray.
 _MODULES = {
@@ -23,6 +38,9 @@ _MODULES = {
     "dry_run": "driver.estimate",
     "import_kernels": "importing.importer",
     "run": "driver.runner",
+    "write_rl_rows": "service.rl_rows",
+    "serve": "service.server",
+    "ServiceSettings": "service.settings",
     "Settings": "driver.settings",
     "load_settings": "driver.settings",
     "Summary": "driver.summary",

@@ -17,7 +17,7 @@ Category = Literal[
     "algorithm",
     "translation",
 ]
-Command = Literal["run", "import", "eval"]
+Command = Literal["run", "import", "eval", "serve", "rl-rows"]
 Purpose = Literal["translate", "ideas", "implement", "improve", "repair"]
 Style = Literal["guided", "short", "chat"]
 """How a model is asked. `short` and `chat` are the prompts of the training rows."""

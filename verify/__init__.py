@@ -2,8 +2,9 @@
 
 from ..schemas import Problem, Verdict, VerifySettings
 from .build.builder import Build, Builder
+from .client import VerifierClient
 from .replies import extract_code
-from .reward import KernelReward
+from .reward import KernelReward, compute_score
 from .toolchain import gpu_count, require_toolchain
 from .verifier import Verifier
 
@@ -14,7 +15,9 @@ __all__ = [
     "Problem",
     "Verdict",
     "Verifier",
+    "VerifierClient",
     "VerifySettings",
+    "compute_score",
     "extract_code",
     "gpu_count",
     "require_toolchain",

@@ -165,7 +165,7 @@ def _started(settings: Settings, command: Command, before: list[Started], log: I
         command=command,
         kernelgrove=package_version(),
         verify=settings.for_verifier(),
-        settings={} if command == "import" else settings.for_log(),
+        settings=settings.for_log() if command in ("run", "eval") else {},
     )
     if {"run", "eval"} <= {command, *(each.command for each in before)}:
         raise InputError("a search and an eval cannot share a run folder: choose another --out")

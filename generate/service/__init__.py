@@ -1,0 +1,1 @@
+"""The verifier over HTTP, for trainers."""
