@@ -7,7 +7,7 @@ BRANCH = "self.fc = nn.Linear(1024, 1024)"
 POINTERS = "const float *x, const float *branch, float *y"
 
 
-@pytest.mark.parametrize(("branch", "status"), [("self.fc(x)", "verified"), ("torch.zeros_like(x)", "incorrect")])
+@pytest.mark.parametrize(("branch", "status"), [("self.fc(x)", "verified"), ("x.flip(1)", "incorrect")])
 def test_a_branch_behind_a_tiny_constant_cannot_be_dropped(verifier, device, branch, status):
     task = problem("return x.tanh() + 1e-7 * self.fc(x.tanh())", init=BRANCH)
     forward = f"y, h = torch.empty_like(x), x\nx = x.tanh()\nlaunch(x.numel(), h, {branch}, y)\nreturn y"

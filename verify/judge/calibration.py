@@ -83,7 +83,7 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
     strict = trial.distances(results, truth)
     if reference.survey.uses(*FREE_CHOICES):
         others = trial.distances(reference.run(trial.weights, inputs, mode=OtherChoices()), results)
-        if any(others[name].max > 4 * strict[name].max + 1e-4 for name in truth):
+        if any(others[name].max > min(4 * strict[name].max, 0.1) + 1e-4 for name in truth):
             return "its output depends on an order or a sign that PyTorch leaves free"
     del results
 

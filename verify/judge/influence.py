@@ -127,7 +127,7 @@ class _Probe:
         return not torch.equal(part.of(self._inputs[part.name]), part.of(self._other[part.name]))
 
     def _shows(self, parts: Sequence[Part], as_nan: bool = False) -> bool:
-        with self._changed(parts, as_nan):
+        with blaming(self._trial.distribution, self._reference.device), self._changed(parts, as_nan):
             try:
                 results = self._reference.run(self._trial.weights, self._inputs)
                 return self._trials.would_fail(self._trial, results, self._truth)

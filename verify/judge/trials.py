@@ -34,7 +34,7 @@ def blaming(distribution: Distribution, device: Device) -> Iterator[None]:
     try:
         yield
         synchronize(device)
-    except OTHER_CAUSES:
+    except (*OTHER_CAUSES, UnfitDistribution):
         raise
     except Exception:
         raise UnfitDistribution(distribution.name) from None
