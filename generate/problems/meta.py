@@ -31,6 +31,8 @@ class _Results(Watcher):
             return False if func._opname == "is_nonzero" else 0.0 if args[0].is_floating_point() else 0
         if func._opname in _RECURRENT and func._overloadname == "input" and args[0].is_meta:
             return _one_step(func, *args)
+        if func._opname == "convolution" and args[6] and args[0].shape[1] != args[1].shape[0]:
+            raise RuntimeError("a transposed convolution got other channels")  # The meta kernel lets that pass.
         result = func(*args, **(kwargs or {}))
         if not func.is_view:
             self.sizes.append(_bytes(result))

@@ -104,7 +104,7 @@ def test_growing_keeps_what_is_no_size_and_what_the_model_ties(tmp_path):
     layers = "nn.Sequential(*(nn.Conv2d(channels, channels, kernel_size, padding=2) for _ in range(num_layers)))"
     settings = "[[], {'channels': 4, 'kernel_size': 4, 'num_layers': 2, 'token': 4}]"
     free = module(parameters="channels, kernel_size, num_layers, token", layer=layers, settings=settings)
-    tied = module(parameters="", layer="nn.Conv2d(4, 8, 1)", settings="[[], {}]")
+    tied = module(parameters="", layer="nn.ConvTranspose2d(4, 8, 1)", settings="[[], {}]")
     free, tied = (
         grow(one.code, 2**22, 2**23) for one in load_problems(table(tmp_path, {"code": free}, {"code": tied}))
     )

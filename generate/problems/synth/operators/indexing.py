@@ -11,24 +11,25 @@ def _table(draft: Draft, x: Value, name: str, rows: str) -> str:
     return draft.layer(name, f"nn.Embedding({rows}, {x.width})")
 
 
-@embedding("Embedding", "an embedding lookup", weight=2)
+# These two begin no random chain, whose steps could then be done once for each row of the table.
+@embedding("Embedding", "an embedding lookup", weight=0)
 def lookup(draft: Draft, x: Value) -> Value:
     vocabulary = draft.size("vocab_size", "table")
     tokens = draft.indices("token_ids", x.shape[:-1], vocabulary)
     return draft.step(x, f"{_table(draft, x, 'embedding', vocabulary)}({tokens})")
 
 
-@embedding("TokenPositionEmbedding", "the sum of token and position embeddings", weight=2)
-def with_positions(draft: Draft, x: Value) -> Value:
-    return learnt_positions(draft, lookup(draft, x))
-
-
-@embedding("SegmentEmbedding", "the sum of token and segment embeddings")
+@embedding("SegmentEmbedding", "the sum of token and segment embeddings", weight=0)
 def with_segments(draft: Draft, x: Value) -> Value:
     x = lookup(draft, x)
     count = draft.named("num_segments", draft.pick(2, 4))
     segments = draft.indices("segment_ids", x.shape[:-1], count)
     return draft.step(x, f"{x} + {_table(draft, x, 'segment_embedding', count)}({segments})", passes=2.2)
+
+
+@embedding("TokenPositionEmbedding", "the sum of token and position embeddings", weight=3)
+def with_positions(draft: Draft, x: Value) -> Value:
+    return learnt_positions(draft, lookup(draft, x))
 
 
 def _bag(name: str, phrase: str, mode: str, weighted: bool = False) -> None:
