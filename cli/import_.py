@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from . import options
+from .eval import show_scores
 
 
 @options.with_judging_options
@@ -30,6 +31,8 @@ def import_(
 ) -> None:
     """Verify kernels made elsewhere into a run, trusting no recorded verdict.
 
+    Rows with a `model` or a `sample` column are scored as by `kernelgrove eval`.
+
     \b
     Examples:
       kernelgrove import kernels.jsonl --out runs/imported
@@ -47,3 +50,6 @@ def import_(
         ),
         as_json,
     )
+    if not as_json and (evaluation := generate.score(out)).models:
+        typer.echo()
+        show_scores(evaluation, out, as_json)

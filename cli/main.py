@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from .doctor import doctor
+from .eval import eval_
 from .export import export
 from .import_ import import_
 from .package import package
@@ -46,6 +47,7 @@ def _options(
 app.command()(run)
 app.command()(status)
 app.command("import")(import_)
+app.command("eval")(eval_)
 app.command()(verify)
 app.command()(serve)
 app.command()(rl_rows)

@@ -35,6 +35,29 @@ AllowUnconfined = Annotated[
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings by these names. Options override it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SOURCE]...",
+        help="Problems: a KernelBench checkout, a folder, a .py, JSONL, JSON, CSV or parquet file, "
+        "or a dataset, here or on the Hub. Default: the run's own, else the starters.",
+    ),
+]
+Levels = Annotated[list[str] | None, typer.Option(help="Only these levels, such as 1,2. Repeatable.")]
+Ids = Annotated[list[str] | None, typer.Option(help="Only these numbers, such as 1-20,25. Repeatable.")]
+MaxBytes = Annotated[str | None, typer.Option(help="Shrink larger problems to this size, such as 512MB.")]
+MinBytes = Annotated[str | None, typer.Option(help="Grow smaller ones to this. Default: only toy modules. 0: none.")]
+Split = Annotated[str | None, typer.Option(help="Only this split of a dataset, such as test.")]
+
+Backend = Annotated[Backends | None, typer.Option(help="Default: the device's own.")]
+BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint. Default: $OPENAI_BASE_URL.")]
+Batch = Annotated[bool | None, typer.Option("--batch/--no-batch", help="Reach the model through RUN/batch/.")]
+MaxTokens = Annotated[str | None, typer.Option(metavar="N", help="Pause before the run spends more, such as 5M.")]
+MaxCost = Annotated[str | None, typer.Option(metavar="N", help="Pause before it costs more, at the config's prices.")]
+ReplyTokens = Annotated[str | None, typer.Option(metavar="N", help="The limit on one reply. Default: 32768.")]
+Concurrency = Annotated[int | None, typer.Option(help="Requests in flight. Default: 32.")]
+Prompts = Annotated[Path | None, typer.Option(metavar="DIR", help="Templates that override ours.")]
+
 _FOR_JUDGING = {
     "device": Device,
     "precision": Precision,

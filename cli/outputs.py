@@ -21,7 +21,7 @@ def write_outputs(run: Path) -> str:
     from ..export import export_dataset, package_kernels, write_report
     from ..export.dataset.write import earlier_settings
     from ..export.packages.collection import packaged_everything
-    from ..export.report.file import is_theirs
+    from ..export.report.file import free_place
     from ..schemas import InputError
 
     wrote, dataset = [], None
@@ -37,10 +37,8 @@ def write_outputs(run: Path) -> str:
         tell(kernels.notes)
     except InputError as error:
         tell([f"The kernels are left as they were: {error}"])
-    report = run / "report.html"
-    while is_theirs(report):
-        tell([f"Kept your own {report}"])
-        report = report.with_suffix(".newer.html")
+    if (report := free_place(run / "report.html")).name != "report.html":
+        tell([f"Kept your own {run / 'report.html'}"])
     tell(write_report([run], report, dataset=dataset))
     return f"Wrote {', '.join([*wrote, str(report)])}"
 

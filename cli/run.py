@@ -15,21 +15,12 @@ if TYPE_CHECKING:
 @options.with_judging_options
 def run(
     out: options.Out,
-    sources: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[SOURCE]...",
-            help="Problems: a KernelBench checkout, a folder, a .py, JSONL, JSON, CSV or parquet file, "
-            "or a Hub dataset id. Default: the run's own, else the starters.",
-        ),
-    ] = None,
-    level: Annotated[list[str] | None, Option(help="Only these levels, such as 1,2. Repeatable.")] = None,
-    ids: Annotated[list[str] | None, Option(help="Only these numbers, such as 1-20,25. Repeatable.")] = None,
-    max_bytes: Annotated[str | None, Option(help="Shrink larger problems to this size, such as 512MB.")] = None,
-    min_bytes: Annotated[
-        str | None, Option(help="Grow smaller ones to this. Default: only toy modules. 0: none.")
-    ] = None,
-    split: Annotated[str | None, Option(help="Only this split of a dataset, such as train.")] = None,
+    sources: options.Sources = None,
+    level: options.Levels = None,
+    ids: options.Ids = None,
+    max_bytes: options.MaxBytes = None,
+    min_bytes: options.MinBytes = None,
+    split: options.Split = None,
     searches: Annotated[int | None, Option(help="Independent searches a problem. Default: 1.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of ideas after the translation. Default: 4.")] = None,
     attempts: Annotated[int | None, Option(help="Translations in round 0. Default: as --branches.")] = None,
@@ -41,7 +32,7 @@ def run(
         int | None, Option(help="Stop after so many rounds with no gain; 0: never. Default: 3.")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the first search on each problem. Default: 0.")] = None,
-    backend: Annotated[options.Backends | None, Option(help="Default: the device's own.")] = None,
+    backend: options.Backend = None,
     model: Annotated[
         list[str] | None, Option(help="Writes the kernels. Searches take several in turn. Default: the built-in rules.")
     ] = None,
@@ -49,18 +40,16 @@ def run(
     style: Annotated[
         options.Styles | None, Option(help="short: the training rows' prompts, for a tuned model. Default: guided.")
     ] = None,
-    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Default: $OPENAI_BASE_URL.")] = None,
-    batch: Annotated[bool | None, Option("--batch/--no-batch", help="Reach the model through RUN/batch/.")] = None,
-    max_tokens: Annotated[str | None, Option(metavar="N", help="Pause before the run spends more, such as 5M.")] = None,
-    max_cost: Annotated[
-        str | None, Option(metavar="N", help="Pause before it costs more, at the config's prices.")
-    ] = None,
-    reply_tokens: Annotated[str | None, Option(metavar="N", help="The limit on one reply. Default: 32768.")] = None,
-    concurrency: Annotated[int | None, Option(help="Requests in flight. Default: 32.")] = None,
+    base_url: options.BaseUrl = None,
+    batch: options.Batch = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
+    reply_tokens: options.ReplyTokens = None,
+    concurrency: options.Concurrency = None,
     bank: Annotated[list[Path] | None, Option(metavar="RUN", help="Take examples from this run too.")] = None,
     suggest: Annotated[list[str] | None, Option(metavar="IDEA", help="An idea of your own. Repeatable.")] = None,
     start: Annotated[list[str] | None, Option(metavar="[NAME=]FILE", help="A starting kernel of your own.")] = None,
-    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates that override ours.")] = None,
+    prompts: options.Prompts = None,
     counters: Annotated[bool | None, Option("--counters/--no-counters", help="Show Nsight Compute counters.")] = None,
     config: options.Config = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate requests, tokens and cost.")] = False,

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from .driver.runner import run
     from .driver.settings import Settings, load_settings
     from .driver.summary import Summary, status
+    from .evaluation.evaluator import evaluate
+    from .evaluation.scores import Evaluation, score
     from .importing.importer import import_kernels
     from .service.rl_rows import write_rl_rows
     from .service.server import serve
@@ -20,13 +22,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Estimate",
+    "Evaluation",
     "ServiceSettings",
     "Settings",
     "Summary",
     "dry_run",
+    "evaluate",
     "import_kernels",
     "load_settings",
     "run",
+    "score",
     "serve",
     "status",
     "write_rl_rows",
@@ -36,6 +41,9 @@ __all__ = [
 _MODULES = {
     "Estimate": "driver.estimate",
     "dry_run": "driver.estimate",
+    "evaluate": "evaluation.evaluator",
+    "Evaluation": "evaluation.scores",
+    "score": "evaluation.scores",
     "import_kernels": "importing.importer",
     "run": "driver.runner",
     "write_rl_rows": "service.rl_rows",

@@ -108,7 +108,11 @@ class StandInJudge:
         self._note("recheck" if build and build.stock else "recheck-without-stock-build", problem, code)
         if marked(code, "recheck") == "unverifiable" and Path(self.diary).with_name("mended").exists():
             code = code.replace("recheck: unverifiable", "")
-        return self._verdict(code.replace("# again: ", "# speedup: "), marked(code, "recheck", "verified"))
+        verdict = self._verdict(code.replace("# again: ", "# speedup: "), marked(code, "recheck", "verified"))
+        if compile_baseline and verdict.timing and (ratio := marked(code, "compiled")):
+            timing = verdict.timing.model_copy(update={"compiled": verified(float(ratio)).timing.eager})
+            return verdict.model_copy(update={"timing": timing})
+        return verdict
 
     def counters(self, problem, code, build=None):
         return {"kernel": {"pretend_occupancy_pct": 42.0}}

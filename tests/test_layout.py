@@ -26,7 +26,7 @@ MAY_NOT_USE = {
     "cli": {"ray", "openai"},
 }
 # Each folder of generate/ imports only from those before it.
-GENERATE = ["problems", "search", "authors", "cluster", "driver", "importing", "service"]
+GENERATE = ["problems", "search", "authors", "cluster", "driver", "evaluation", "importing", "service"]
 
 
 def imports(path):

@@ -22,6 +22,13 @@ def is_theirs(out: Path) -> bool:
     return bool(page) and _OUR_TITLE not in page[:1000]
 
 
+def free_place(out: Path) -> Path:
+    """Where a page can go without replacing the user's own."""
+    while is_theirs(out):
+        out = out.with_suffix(".newer.html")
+    return out
+
+
 def check_page(out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"{out} is no name for the report: give a file that ends in .html")

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...schemas import (
-    TRANSLATION_IDEA,
     Author,
     Candidate,
-    Idea,
     Judged,
     Problem,
     Search,
@@ -23,6 +21,7 @@ from ..driver.progress import Listener, report_progress
 from ..driver.settings import Settings
 from ..driver.stopping import StopSignals
 from ..driver.summary import Summary
+from ..evaluation.evaluator import time_beside_compile, translation
 from ..search.loop import together
 from .readers import ImportedKernel, read_kernels
 
@@ -68,22 +67,15 @@ async def _judge(context: RunContext, problem: Problem, kernels: Sequence[Import
     log = context.log
     hardware, facts = await context.effects.qualify(await log.keep(problem))
 
-    async def judge(kernel: ImportedKernel) -> list[Search]:
+    async def judge(kernel: ImportedKernel) -> list[Candidate]:
         code, author = kernel.code, Author(kind="import", name=kernel.credit)
         backend = "triton" if "@triton.jit" in (code or "") else context.settings.backend or "cpp"
         search_id = content_id(log.salt, problem.id, "import", backend)
         search = Search(id=search_id, problem_id=problem.id, hardware=hardware.name, backend=backend)
-        idea = Idea(
-            id=content_id(search_id, author.name),
-            search_id=search_id,
-            round=0,
-            parent_id=None,
-            text=TRANSLATION_IDEA,
-            category="translation",
-            author=author,
-        )
+        idea = translation(search, author)
+        place = () if kernel.sample is None else (author.name, kernel.sample)
         candidate = Candidate(
-            id=content_id(search_id, kernel.text),
+            id=content_id(search_id, kernel.text, *place),
             search_id=search_id,
             problem_id=problem.id,
             round=0,
@@ -91,6 +83,7 @@ async def _judge(context: RunContext, problem: Problem, kernels: Sequence[Import
             parent_id=None,
             code=code,
             author=author,
+            sample=kernel.sample,
         )
         await log.keep(search)
         await log.keep(idea)
@@ -100,7 +93,9 @@ async def _judge(context: RunContext, problem: Problem, kernels: Sequence[Import
             await log.keep(candidate)
             verdict = Verdict(status="unverifiable", detail=facts.reason or "")
             await log.keep(Judged(candidate_id=candidate.id, time=time.time(), verdict=verdict))
-        return [search]
+        return [candidate]
 
-    for search in set(await together(map(judge, kernels))):
-        await log.keep(SearchEnded(search_id=search.id, rounds=0, reason="imported"))
+    candidates = await together(map(judge, kernels))
+    await time_beside_compile(context, (each for each in candidates if each.sample is not None))
+    for search_id in {each.search_id for each in candidates}:
+        await log.keep(SearchEnded(search_id=search_id, rounds=0, reason="imported"))

@@ -1,9 +1,9 @@
 """Reads kernels that were made elsewhere: tables, KernelBench's runs/ folders, and our own datasets."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ MAX_FILE_BYTES = 2**31
 MAX_CODE_BYTES = 2**20
 MAX_KERNELS = 100_000
 MOST_COMPLAINTS = 50
+NO_ANSWER = "(no answer)"
 KERNELBENCH_FILE = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+_kernel\.py")
 
 
@@ -26,6 +27,10 @@ class ImportedKernel:
     problem: Problem
     text: str
     credit: str
+    """The model that wrote it, or else where it came from."""
+    is_sample: bool = False
+    """It is one of a model's independent answers, which all count: copies, and those with no code."""
+    sample: int | None = None
 
     @property
     def code(self) -> str | None:
@@ -34,7 +39,7 @@ class ImportedKernel:
             parse_python(self.text)
         except NOT_PYTHON:
             return extract_code(self.text)
-        return self.text
+        return self.text or None
 
 
 def read_kernels(
@@ -44,6 +49,7 @@ def read_kernels(
     found: dict[Problem, list[ImportedKernel]] = defaultdict(list)
     known: dict[str, Problem] = {}
     complaints: list[str] = []
+    seen = Counter[tuple[str, str]]()
     for count, entry in enumerate(_entries(source, columns, problems, say), 1):
         if count > MAX_KERNELS:
             raise InputError(f"{source} holds more than {MAX_KERNELS:,} kernels: import it in parts")
@@ -51,7 +57,9 @@ def read_kernels(
             complaints.append(entry)
         else:
             problem = known.setdefault(entry.problem.id, entry.problem)
-            found[problem].append(ImportedKernel(problem, entry.text, entry.credit))
+            sample = seen[problem.id, entry.credit] if entry.is_sample and entry.sample is None else entry.sample
+            seen[problem.id, entry.credit] += entry.is_sample
+            found[problem].append(replace(entry, problem=problem, sample=sample))
     if not found:
         raise InputError(f"{source} holds no kernel to import" + "".join(f". {first}" for first in complaints[:1]))
     for complaint in complaints[:MOST_COMPLAINTS]:
@@ -86,6 +94,11 @@ def _entries(
 
 def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) -> ImportedKernel | str:
     fields = {name.strip().lower(): value for name, value in written.items()} | written
+    model = _label(fields, "model") or _label(fields, "model_name")
+    sample = _label(fields, "sample") or _label(fields, "sample_id")
+    is_sample = bool(model or sample)
+    if is_sample and not str(fields.get(columns[1], "missing") or "").strip():
+        fields[columns[1]] = NO_ANSWER  # To skip it would flatter the model.
     texts = []
     for column, option in zip(columns, ("--problem-column", "--kernel-column"), strict=True):
         if column not in fields:
@@ -104,7 +117,9 @@ def _from_row(written: dict[str, Any], columns: tuple[str, str], credit: str) ->
     labels = {"name": name or f"problem_{problem.id[:8]}", "license": _label(fields, "problem_license")}
     has_graph = is_graph_id(fields.get("family")) and fields.get("problem_id") == problem.id
     problem = problem.model_copy(update=labels | {"graph": fields["family"] if has_graph else None})
-    return ImportedKernel(problem, texts[1], _label(author, "name") or credit)
+    number = re.fullmatch(r"(\d{1,9})(?:\.0)?", sample or "")
+    credit = model or _label(author, "name") or credit
+    return ImportedKernel(problem, texts[1], credit, is_sample, int(number[1]) if number else None)
 
 
 def _label(fields: dict[str, Any], name: str) -> str | None:
@@ -130,7 +145,8 @@ def _kernelbench_files(
         elif path.stat().st_size > MAX_CODE_BYTES:
             yield f"{path}: it is larger than {MAX_CODE_BYTES >> 20} MiB"
         else:
+            sample = int(re.findall(r"\d+", path.name)[2])
             try:
-                yield ImportedKernel(problems[level, number], read_text(path), path.resolve().parent.name)
+                yield ImportedKernel(problems[level, number], read_text(path), path.resolve().parent.name, True, sample)
             except InputError as error:
                 yield str(error)

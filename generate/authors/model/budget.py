@@ -41,7 +41,8 @@ class Budget:
         With no other request out, it takes a shorter reply rather than leave the rest of the budget unused.
         """
         claim = self.worst_case(request, reply_limit)
-        while is_alone and self.exceeded_by(claim) and claim.reply_limit >= 2 * SHORTEST_REPLY:
+        may_shorten = is_alone and not self._settings.whole_replies
+        while may_shorten and self.exceeded_by(claim) and claim.reply_limit >= 2 * SHORTEST_REPLY:
             claim = self.worst_case(request, claim.reply_limit // 2)
         if limit := self.exceeded_by(claim):
             raise BudgetSpent(f"the next request might exceed {limit}; raise that to go on")

@@ -56,6 +56,8 @@ class RequestSettings(Frozen):
     max_tokens: Annotated[int | None, Amount] = Field(default=None, gt=0)
     max_cost: Annotated[float | None, Amount] = Field(default=None, gt=0)
     reply_tokens: Annotated[int, Amount] = Field(default=32768, gt=0)
+    whole_replies: bool = False
+    """Pause rather than shorten the last replies that the budget allows."""
     temperature: float | None = Field(default=None, ge=0)
     concurrency: int = Field(default=32, ge=1)
     requests_per_minute: Annotated[float | None, Amount] = Field(default=None, gt=0)

@@ -1,0 +1,1 @@
+"""Scores models: draws independent answers to each problem, verifies them, and counts them all."""
