@@ -32,6 +32,10 @@ def export(
     include_rules: Annotated[
         bool, typer.Option("--include-rules", help="Train on rule-written kernels beside model-written ones.")
     ] = False,
+    include_mostly_pytorch: Annotated[
+        bool, typer.Option("--include-mostly-pytorch", help="Train on kernels that leave over 90% of the time to it.")
+    ] = False,
+    max_length: Annotated[int | None, typer.Option(metavar="CHARS", help="Leave out longer training rows.")] = None,
     reasoning: Annotated[bool, typer.Option("--reasoning", help="Begin completions with the reasoning.")] = False,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="Drop a benchmark's problems, however spelt or sized.")
@@ -75,6 +79,8 @@ def export(
                 "authors": author or (),
                 "max_per_problem": max_per_problem,
                 "include_rules": include_rules,
+                "include_mostly_pytorch": include_mostly_pytorch,
+                "max_length": max_length,
                 "reasoning": reasoning,
                 "exclude": [problem for source in exclude or () for problem in _benchmark(source)],
                 **({} if test_share is None else {"test_share": test_share}),

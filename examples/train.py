@@ -11,10 +11,12 @@ GRPO verifies each answer on this machine, so it needs the kind of device that t
 
 import argparse
 import contextlib
+from pathlib import Path
 
 import torch
 from datasets import load_dataset
 from kernelgrove.schemas import VerifySettings
+from transformers import AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 
@@ -22,16 +24,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("method", choices=["sft", "dpo", "grpo"])
     parser.add_argument("dataset")
-    parser.add_argument("--config", help="sft (the default), repair or trajectories; only for the method sft")
+    parser.add_argument("--config", help="sft (the default), ideas, repair or trajectories; only for the method sft")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=3)
-    parser.add_argument("--max-length", type=int, default=8192, help="tokens; TRL's own default cuts kernels short")
+    parser.add_argument("--learning-rate", type=float, help="default: TRL's for the method")
+    parser.add_argument("--max-length", type=int, help="leave out rows of more tokens; no row is ever cut")
     parser.add_argument("--max-completion", type=int, default=4096, help="tokens that GRPO generates for an answer")
     parser.add_argument("--out", default="runs/trained")
+    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out, if any")
     options = parser.parse_args()
 
     config = options.config or {"sft": "sft", "dpo": "dpo", "grpo": "rl"}[options.method]
     rows = load_dataset(options.dataset, config, split="train")
+    if options.max_length:
+        tokenizer, before = AutoTokenizer.from_pretrained(options.model), len(rows)
+        rows = rows.filter(lambda row: tokens_of(row, tokenizer) <= options.max_length)
+        print(f"{len(rows)} of {before} rows have at most {options.max_length} tokens")
     common = {
         "output_dir": options.out,
         "max_steps": options.steps,
@@ -39,13 +47,21 @@ def main() -> None:
         "logging_steps": 1,
         "bf16": torch.cuda.is_available(),
         "report_to": "none",
+        "save_steps": 50,
+        "save_total_limit": 1,
+        # It saves memory at the cost of time, which pays only for long rows.
+        "gradient_checkpointing": options.method != "sft"
+        or "length" not in rows.column_names
+        or max(rows["length"]) > 12_000,
     }
+    if options.learning_rate:
+        common["learning_rate"] = options.learning_rate
     with contextlib.ExitStack() as stack:
         if options.method == "sft":
-            arguments = SFTConfig(max_length=options.max_length, **common)
+            arguments = SFTConfig(max_length=None, **common)  # TRL's default cuts kernels short.
             trainer = SFTTrainer(options.model, args=arguments, train_dataset=rows)
         elif options.method == "dpo":
-            arguments = DPOConfig(max_length=options.max_length, **common)
+            arguments = DPOConfig(max_length=None, **common)
             trainer = DPOTrainer(options.model, args=arguments, train_dataset=rows)
         else:
             from kernelgrove.verify import KernelReward
@@ -53,8 +69,15 @@ def main() -> None:
             reward = stack.enter_context(contextlib.closing(KernelReward(settings_of(rows))))
             arguments = GRPOConfig(num_generations=2, max_completion_length=options.max_completion, **common)
             trainer = GRPOTrainer(options.model, reward_funcs=reward, args=arguments, train_dataset=rows)
-        trainer.train()
+        trainer.train(resume_from_checkpoint=options.resume and any(Path(options.out).glob("checkpoint-*")))
         trainer.save_model()
+
+
+def tokens_of(row, tokenizer) -> int:
+    """Of its longest conversation."""
+    answers = [row[column] for column in ("completion", "chosen", "rejected", "messages") if column in row] or [[]]
+    texts = (tokenizer.apply_chat_template(row.get("prompt", []) + answer, tokenize=False) for answer in answers)
+    return max(len(tokenizer(text, add_special_tokens=False)["input_ids"]) for text in texts)
 
 
 def settings_of(rows) -> VerifySettings:

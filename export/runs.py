@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..schemas import (
+    NEVER_A_LABEL,
     Author,
     Candidate,
     Hardware,
@@ -131,7 +132,7 @@ class _Reader:
                 self.written[record.id] = _Written(lean, code_id, position)
             case Judged():
                 self.judged[record.candidate_id] = self._outcome(position, record)
-            case Rechecked() if record.verdict.status != "harness_error":
+            case Rechecked() if record.verdict.status not in NEVER_A_LABEL:
                 earlier = self.rechecked.get(record.candidate_id)
                 if earlier is None or earlier.status == "verified":
                     self.rechecked[record.candidate_id] = self._outcome(position, record)

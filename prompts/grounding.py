@@ -28,7 +28,9 @@ FIGURE = re.compile(
 EARLIER_ATTEMPT = re.compile(
     r"\b(?:earlier|previous|prior|last|past|other|failed)\s+(?:[\w-]+\s+){0,2}?"
     r"(?:attempts?|ideas?|tr(?:y|ies)|experiments?|gains?|variants?|versions?|designs?|rewrites?)\b"
-    r"|\b(?:tried|attempts?|history|gained|regressed|did not (?:help|pay)|within (?:the )?noise)\b",
+    r"|\b(?:older|earlier|another)\s+(?:[\w-]+\s+){0,2}?kernels?\b"
+    r"|\b(?:tried|attempts?|history|gained|paid|regressed)\b"
+    r"|\b(?:changed nothing|did not (?:help|pay)|within (?:the )?noise)\b",
     re.IGNORECASE,
 )
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z(`])")
@@ -36,7 +38,7 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z(`])")
 
 def grounded(idea: str, prompt: str) -> str:
     """The idea without the sentences that speak of earlier attempts, or quote a figure that the prompt lacks."""
-    shown = {(kind, value) for kind, value, _ in _figures(prompt)}
+    shown = {(kind, value) for kind, value, _ in _figures(prompt)} if any(_figures(idea)) else set()
 
     def is_supported(sentence: str) -> bool:
         return not EARLIER_ATTEMPT.search(sentence) and all(

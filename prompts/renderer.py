@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import math
 import random
 import re
 from collections import defaultdict
@@ -181,7 +182,14 @@ def _environment(templates: tuple[tuple[str, str], ...]) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"figure": _figure, "size": _size, "tensor": _tensor, "clip": _clip, "fenced": _fenced}
+    environment.filters |= {
+        "figure": _figure,
+        "size": _size,
+        "tensor": _tensor,
+        "clip": _clip,
+        "fenced": _fenced,
+        "product": math.prod,
+    }
     return environment
 
 

@@ -112,31 +112,36 @@ class TrajectoryStep(Frozen):
     author: Author
 
 
-class TrajectoryRow(DatasetRow):
-    """The path from a translation to a verified step that no kept step builds on."""
+class SizedRow(DatasetRow):
+    length: int | None = None
+    """The characters in its messages. In `dpo`, those of the prompt and the longer answer."""
+
+
+class TrajectoryRow(SizedRow):
+    """The path from a translation to a step that beats all before it."""
 
     problem: str
     """The PyTorch reference."""
     steps: tuple[TrajectoryStep, ...]
     """Each idea with its kernel and speedup, in order."""
     speedup: float
-    """That of the last step, which need not be the fastest."""
+    """That of the last step, which is the fastest."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
     messages: tuple[Message, ...]
-    """The same steps as a conversation."""
+    """The same steps as a conversation, as `kernelgrove run --style chat` holds it."""
 
 
-class TrainingRow(DatasetRow):
+class TrainingRow(SizedRow):
     prompt: tuple[Message, ...]
-    """Stands alone: it shows no example from another problem and no later kernel."""
+    """As kernelgrove sends it under `--style short`. It shows no other problem and no later kernel."""
 
 
 class SftRow(TrainingRow):
     """A right translation, or an improvement that beats its parent beyond the noise."""
 
     completion: tuple[Message, ...]
-    """The idea, then the kernel."""
+    """The kernel, after its idea if it is an improvement."""
     category: Category
     """The kind of idea."""
     speedup: float
@@ -145,8 +150,25 @@ class SftRow(TrainingRow):
     """`speedup` on the problem's own draw alone."""
     gain: float | None
     """Over the kernel in the prompt; null for a translation."""
+    own_kernel_share: float | None = None
+    """The part of the device time that its own kernels take."""
     author: Author
     """Who wrote the kernel."""
+
+
+class IdeaRow(TrainingRow):
+    """An idea whose kernel beat its parent beyond the noise."""
+
+    completion: tuple[Message, ...]
+    """The idea, with no code."""
+    category: Category
+    """The kind of idea."""
+    speedup: float
+    """Of its best kernel, over eager PyTorch."""
+    gain: float
+    """Of that kernel, over the one in the prompt."""
+    author: Author
+    """Who proposed the idea."""
 
 
 class DpoRow(TrainingRow):
@@ -241,6 +263,7 @@ CONFIGS: dict[str, type[DatasetRow]] = {
     "steps": StepRow,
     "trajectories": TrajectoryRow,
     "sft": SftRow,
+    "ideas": IdeaRow,
     "dpo": DpoRow,
     "repair": RepairRow,
     "rl": RlRow,

@@ -6,19 +6,31 @@ from typing import Any
 
 import yaml
 
+from ...schemas import InputError
 from ...schemas.ranking import LEAST_REAL_GAIN
-from ...schemas.rows import CONFIGS, DatasetRow
+from ...schemas.rows import CONFIGS, DatasetRow, SftRow
 from ..templating import render
 from .dedup import NEAR
 from .summary import ExportSummary
 
 CARD_FILE = "README.md"
+ABOUT_FILE = "ABOUT.md"
+_SAMPLE_LINES = 60
 _HEADER = re.compile(rb"\s*(?:\xef\xbb\xbf)?---\r?\n(.*?\n)---", re.DOTALL)
 _MOST_CREDITS = 50
 _AUTHORS = {"model": "model-written", "rules": "rule-written", "user": "given by the user", "import": "imported"}
 
 
-def render_card(summary: ExportSummary) -> str:
+def read_about(folder: Path) -> str:
+    """The user's own text for the card."""
+    path = folder / ABOUT_FILE
+    try:
+        return path.read_text("utf-8-sig").strip() if path.is_file() else ""
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def render_card(summary: ExportSummary, sample: SftRow | None, about: str) -> str:
     header = {
         "license": summary.license,
         "task_categories": ["text-generation"],
@@ -33,6 +45,10 @@ def render_card(summary: ExportSummary) -> str:
         header=yaml.safe_dump(header, sort_keys=False),
         summary=summary,
         present={name: config for name, config in summary.configs.items() if config.rows},
+        about=about,
+        sample={message.role: _quoted(message.content) for message in (*sample.prompt, *sample.completion)}
+        if sample
+        else {},
         row_types=CONFIGS,
         shared_columns=DatasetRow.model_fields,
         author_kinds=_AUTHORS,
@@ -68,6 +84,14 @@ def update_header(card: Path, summary: ExportSummary, earlier: ExportSummary | N
     (partial := card.with_name(f".{card.name}")).write_bytes(text[: found.start(1)] + lines + text[found.end(1) :])
     partial.replace(card)
     return [f"Updated only {' and '.join(changed)} in the header of your {card}"]
+
+
+def _quoted(text: str) -> str:
+    """As an indented block, which nothing in it can end. The middle of a long one is left out."""
+    lines, half = text.splitlines(), _SAMPLE_LINES // 2
+    if len(lines) > _SAMPLE_LINES + 1:
+        lines[half:-half] = [f"[... {len(lines) - 2 * half:,} more lines ...]"]
+    return "\n".join(f"    {line}".rstrip() for line in lines)
 
 
 def _configs(summary: ExportSummary) -> list[dict[str, Any]]:

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from ...schemas import NEVER_A_LABEL, Author, Environment, Message, Problem, content_id
+from ...prompts import answer
+from ...schemas import NEVER_A_LABEL, Author, Environment, Hardware, Problem, Qualification, content_id
 from ...schemas.problem import license_of
 from ...schemas.rows import (
     AttemptRow,
     DatasetRow,
     DpoRow,
+    IdeaRow,
     RepairRow,
     RlRow,
     SftRow,
@@ -21,25 +23,39 @@ from ...schemas.rows import (
     TrajectoryStep,
 )
 from ..attempts import Attempt, Target
-from ..runs import Runs
 from ..scrub import Scrubber
-from . import prompts
+from .conversations import Conversations, Messages
 from .lineage import Step
 from .selection import Selection
 
 
 class RowMaker:
-    def __init__(self, runs: Runs, problem: Problem, family: str, scrubber: Scrubber, reasoning: bool) -> None:
-        self._runs, self._problem, self._family = runs, problem, family
+    def __init__(
+        self,
+        problem: Problem,
+        facts: Qualification,
+        hardware: Hardware,
+        family: str,
+        scrubber: Scrubber,
+        reasoning: bool,
+    ) -> None:
+        self._problem, self._family = problem, family
         self._scrubber, self._with_reasoning = scrubber, reasoning
         self._problem_code = scrubber.code(problem.code)
         self._prose = cache(scrubber.prose)
         self._code = lru_cache(maxsize=4096)(lambda attempt: scrubber.code(attempt.code or ""))
+        shown = problem.model_copy(update={"code": self._problem_code})
+        self._talk = Conversations(shown, facts, hardware, scrubber, self._code)
+
+    def lacks_idea(self, origin: Attempt) -> bool:
+        """Whether it is an improvement whose answer could state no idea."""
+        return origin.parent is not None and not self._talk.idea(origin)
 
     def rows(self, selection: Selection, judged: Sequence[Attempt]) -> Iterator[DatasetRow]:
         yield from self._steps(selection.steps, judged)
         yield from map(self._trajectory, selection.trajectories)
         yield from map(self._sft, selection.sft)
+        yield from map(self._idea, selection.ideas)
         yield from (self._dpo(chosen, rejected) for chosen, rejected in selection.pairs)
         yield from map(self._repair, selection.repairs)
         yield from self._attempts(selection.attempts)
@@ -47,7 +63,7 @@ class RowMaker:
     def rl(self, target: Target, best: Attempt | None) -> RlRow:
         return RlRow(
             **self._common(content_id(*target), target, best),
-            prompt=(self._prompt(target, None),),
+            **_measured(prompt=self._talk.question(target, None)),
             problem=self._problem_code,
             accepted_precision=target.accepted_precision,
             best_speedup=best.speedup if best else None,
@@ -99,7 +115,6 @@ class RowMaker:
 
     def _trajectory(self, path: Sequence[Step]) -> TrajectoryRow:
         end = path[-1].attempt
-        questions = [self._prompt(end.target, None), *(prompts.ask_more(step.attempt.speedup) for step in path[:-1])]
         return TrajectoryRow(
             **self._common(end.id, end.target, *(step.attempt for step in path)),
             problem=self._problem_code,
@@ -117,11 +132,7 @@ class RowMaker:
             ),
             speedup=end.speedup,
             own_draw_speedup=end.final.own_draw_speedup,
-            messages=tuple(
-                message
-                for question, step in zip(questions, path, strict=True)
-                for message in (question, self._answer(step.origin, step.attempt))
-            ),
+            **_measured(messages=self._talk.trajectory(path)),
         )
 
     def _sft(self, step: Step) -> SftRow:
@@ -130,8 +141,11 @@ class RowMaker:
         reasoning = self._reasoning(attempt) if origin is attempt and not attempt.repairs else None
         return SftRow(
             **self._common(attempt.id, attempt.target, attempt),
-            prompt=(self._prompt(attempt.target, origin.parent),),
-            completion=(self._answer(origin, attempt, reasoning),),
+            **_measured(
+                prompt=self._talk.question(attempt.target, origin.parent),
+                completion=self._talk.answer(origin, attempt, reasoning),
+            ),
+            own_kernel_share=attempt.final.own_kernel_share,
             category=origin.idea.category,
             speedup=attempt.speedup,
             own_draw_speedup=attempt.final.own_draw_speedup,
@@ -139,13 +153,30 @@ class RowMaker:
             author=self._author(attempt.author),
         )
 
+    def _idea(self, step: Step) -> IdeaRow:
+        attempt, origin = step.attempt, step.origin
+        assert step.gain
+        return IdeaRow(
+            **self._common(attempt.id, attempt.target, attempt),
+            **_measured(
+                prompt=self._talk.question(attempt.target, origin.parent, "ideas"),
+                completion=(answer(self._talk.idea(origin), None),),
+            ),
+            category=origin.idea.category,
+            speedup=attempt.speedup,
+            gain=step.gain,
+            author=self._author(origin.idea.author),
+        )
+
     def _dpo(self, step: Step, rejected: Attempt) -> DpoRow:
         chosen = step.attempt
         return DpoRow(
             **self._common(content_id(chosen.id, rejected.id), chosen.target, chosen, rejected),
-            prompt=(self._prompt(chosen.target, step.origin.parent),),
-            chosen=(self._answer(step.origin, chosen),),
-            rejected=(self._answer(rejected, rejected),),
+            **_measured(
+                prompt=self._talk.question(chosen.target, step.origin.parent),
+                chosen=self._talk.answer(step.origin, chosen),
+                rejected=self._talk.answer(rejected, rejected),
+            ),
             chosen_id=chosen.id,
             rejected_id=rejected.id,
             chosen_speedup=chosen.speedup,
@@ -158,18 +189,14 @@ class RowMaker:
     def _repair(self, fix: Attempt) -> RepairRow:
         failed = fix.repairs
         assert failed
-        feedback = self._detail(failed)
         return RepairRow(
             **self._common(fix.id, fix.target, fix),
-            prompt=(
-                self._prompt(fix.target, failed.parent),
-                self._answer(failed, failed),
-                prompts.ask_repair(failed.final.status, feedback),
+            **_measured(
+                prompt=self._talk.repair(failed), completion=(answer("", self._code(fix), self._reasoning(fix)),)
             ),
-            completion=(prompts.answer(None, self._code(fix), self._reasoning(fix)),),
             failed_id=failed.id,
             failed_status=failed.final.status,
-            feedback=feedback,
+            feedback=self._detail(failed),
             speedup=fix.speedup,
             own_draw_speedup=fix.final.own_draw_speedup,
             author=self._author(fix.author),
@@ -217,17 +244,6 @@ class RowMaker:
             "older_checks": any(attempt.final.older_checks for attempt in judged if attempt),
         }
 
-    def _prompt(self, target: Target, parent: Attempt | None) -> Message:
-        facts = self._runs.qualifications.get(target)
-        updated = facts.updated_inputs if facts else ()
-        text = prompts.task_text(target, self._problem_code, self._runs.hardware.get(target.hardware), updated)
-        if parent is None:
-            return prompts.ask_translation(text)
-        return prompts.ask_improvement(text, self._code(parent), parent.speedup)
-
-    def _answer(self, idea_of: Attempt, code_of: Attempt, reasoning: str | None = None) -> Message:
-        return prompts.answer(self._prose(idea_of.idea.text), self._code(code_of), reasoning)
-
     def _reasoning(self, attempt: Attempt) -> str | None:
         reply = attempt.reply if self._with_reasoning else None
         return self._scrubber.prose(reply.reasoning) if reply and reply.reasoning else None
@@ -243,3 +259,9 @@ class RowMaker:
     def _environment(self, environment: Environment) -> Environment:
         compiler = environment.compiler
         return environment.model_copy(update={"compiler": self._prose(compiler)}) if "/" in compiler else environment
+
+
+def _measured(**columns: Messages) -> dict[str, Any]:
+    """The columns with their `length`. A trainer reads the first, with one of the others at a time."""
+    first, *others = (sum(len(message.content) for message in messages) for messages in columns.values())
+    return {**columns, "length": first + max(others, default=0)}

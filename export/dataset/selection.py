@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import TypeVar
 
 from ...schemas import NEVER_A_LABEL
@@ -13,6 +14,7 @@ from .lineage import Step, link_steps
 from .settings import ExportSettings
 
 CLEARLY_FASTER = 1.05
+LEAST_OWN_SHARE = 0.1  # Below it, a kernel leaves nearly all the work to PyTorch.
 # An early step may be slow or cover little: that is what a trajectory shows being mended.
 _FINE_ON_THE_WAY = (None, "min_speedup", "min_own_share")
 
@@ -28,10 +30,11 @@ class Selection:
         scrubber: Scrubber,
         barred: str | None,
         train_on_rules: bool,
+        lacks_idea: Callable[[Attempt], bool] = lambda _: False,
     ) -> None:
         """`barred` is the reason, if any, for which the whole problem stays out."""
         self._all, self._settings, self._scrubber = attempts, settings, scrubber
-        self._barred, self._train_on_rules = barred, train_on_rules
+        self._barred, self._train_on_rules, self._lacks_idea = barred, train_on_rules, cache(lacks_idea)
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
 
         self._filtered = {attempt: self._filter(attempt) for attempt in attempts}
@@ -47,6 +50,7 @@ class Selection:
         self.attempts = self._keep("attempts", attempts, self._unwanted, capped=False)
         self.steps = [self._steps[attempt] for attempt in self._keep("steps", self._ranked(), self._no_step)]
         self.sft = [self._steps[attempt] for attempt in self._keep("sft", self._verified, self._no_example)]
+        self.ideas = self._ideas()
         self.trajectories = self._trajectories()
         self.pairs = self._pairs()
         self.repairs = self._repairs()
@@ -92,11 +96,19 @@ class Selection:
     def _rule_written(self, attempt: Attempt) -> str | None:
         return "rule_written" if attempt.author.kind == "rules" and not self._train_on_rules else None
 
+    def _bad_habit(self, attempt: Attempt) -> str | None:
+        share = attempt.final.own_kernel_share
+        if share is not None and share < LEAST_OWN_SHARE and not self._settings.include_mostly_pytorch:
+            return "mostly_pytorch"
+        return self._rule_written(attempt)
+
+    def _bad_lesson(self, step: Step) -> str | None:
+        reason = self._bad_habit(step.attempt) or _bad_parent(step.origin)
+        return reason or ("no_idea" if self._lacks_idea(step.origin) else None)
+
     def _no_answer(self, attempt: Attempt) -> str | None:
         """Why a model should not learn to answer with this kernel."""
-        if reason := self._no_step(attempt) or self._rule_written(attempt):
-            return reason
-        return _bad_parent(self._steps[attempt].origin)
+        return self._no_step(attempt) or self._bad_lesson(self._steps[attempt])
 
     def _no_example(self, attempt: Attempt) -> str | None:
         return self._no_answer(attempt) or ("no_gain" if self._steps[attempt].beats_parent is False else None)
@@ -104,18 +116,34 @@ class Selection:
     def _keeper(self, attempt: Attempt) -> Attempt:
         return self._duplicates[attempt].of if attempt in self._duplicates else attempt
 
+    def _ideas(self) -> list[Step]:
+        """Each idea that paid, once, with its best kernel."""
+        seen: set[tuple[object, str]] = set()
+
+        def objection(step: Step) -> str | None:
+            if (key := (_prompt_key(step.origin), step.origin.idea.text)) in seen:
+                return "same_idea"
+            seen.add(key)
+            return None
+
+        return self._keep("ideas", (step for step in self.sft if step.gain), objection)
+
     def _trajectories(self) -> list[list[Step]]:
         """Each ends in a kernel of its own, so no two are duplicates and none is the beginning of another."""
         kept = {step.attempt for step in self.steps}
-        built_on = {ancestor.attempt for step in self.steps if step.parent for ancestor in step.parent.upwards()}
+        earlier = {step.attempt: [up.attempt for up in step.upwards()][1:] for step in self.steps}
+        peaks = {end for end in kept if all(map(end.beats, earlier[end]))}
+        built_on = {ancestor for end in peaks for ancestor in earlier[end]}
 
         def objection(end: Attempt) -> str | None:
             if end not in kept:
                 return self._no_step(end) or "max_per_problem"
             if end in built_on:
                 return "built_on"
+            if end not in peaks:
+                return "no_gain"
             for step in self._steps[end].upwards():
-                if reason := self._rule_written(step.attempt) or _bad_parent(step.origin):
+                if reason := self._bad_lesson(step):
                     return reason
                 if self._filtered[step.attempt] not in _FINE_ON_THE_WAY:
                     return "ancestor_filtered"
@@ -163,7 +191,7 @@ class Selection:
 
         def objection(fix: Attempt) -> str | None:
             assert fix.repairs
-            if reason := self._filtered[fix] or self._rule_written(fix) or _bad_parent(fix):
+            if reason := self._filtered[fix] or self._bad_habit(fix) or _bad_parent(fix):
                 return reason
             if fix.repairs.verified or not _is_evidence(fix.repairs) or fix.repairs.code_id == fix.code_id:
                 return "nothing_to_repair"

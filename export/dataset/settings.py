@@ -19,6 +19,10 @@ class ExportSettings(Frozen):
     """For each config but `attempts`, and each kind of hardware. The fastest stay."""
     include_rules: bool = False
     """Train on rule-written kernels even when there are model-written ones."""
+    include_mostly_pytorch: bool = False
+    """Train on kernels whose own code takes less than a tenth of their time."""
+    max_length: int | None = Field(default=None, ge=1)
+    """In characters. Longer rows are left out of each config that has a `length`."""
     reasoning: bool = False
     """Begin the completions of `sft` and `repair` with the model's reasoning, where it gave any."""
     exclude: tuple[Problem, ...] = ()

@@ -1,5 +1,6 @@
 """What an export wrote. It is stored beside the card, which is made from it."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from ...schemas import Frozen, Ratio, package_version
 from ...schemas.ranking import beats_baseline
-from ...schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, DatasetRow
+from ...schemas.rows import CONFIGS, DATASET_FORMAT_VERSION, AttemptRow, DatasetRow, SftRow, SizedRow
 from ..attempts import Attempt
 from ..runs import Runs
 from .families import Families, Overlap
@@ -26,6 +27,8 @@ class ConfigSummary(Frozen):
     files: dict[str, tuple[str, ...]]
     dropped: dict[str, int]
     """By reason."""
+    lengths: dict[str, int] = {}
+    """Of its rows, in characters: the shortest, the median, the 90th percentile and the longest."""
 
 
 class Speedups(Frozen):
@@ -86,8 +89,20 @@ class SummaryBuilder:
         self._authors: dict[str, Counter[str]] = defaultdict(Counter)
         self._credits: dict[str, tuple[str, str]] = {}
         self._older = Counter[type[DatasetRow]]()
+        self._lengths: dict[type[DatasetRow], list[int]] = defaultdict(list)
+        self._samples: dict[bool, SftRow] = {}
 
-    def see(self, row: DatasetRow) -> None:
+    @property
+    def sample(self) -> SftRow | None:
+        """The shortest improvement to train on, or else the shortest translation."""
+        return self._samples.get(True) or self._samples.get(False)
+
+    def see(self, row: DatasetRow, split: str) -> None:
+        if isinstance(row, SizedRow) and row.length:
+            self._lengths[type(row)].append(row.length)
+        if isinstance(row, SftRow) and split == "train":
+            improves = row.gain is not None
+            self._samples[improves] = min(self._samples.get(improves, row), row, key=lambda each: each.length or 0)
         self._credits[row.problem_id] = row.origin or "unstated", row.problem_license or "unstated"
         self._older[type(row)] += row.older_checks
         if isinstance(row, AttemptRow):
@@ -135,7 +150,13 @@ class SummaryBuilder:
             splits={split: writer.rows for split, writer in splits.items()},
             files={split: tuple(writer.files) for split, writer in splits.items()},
             dropped=dict(sorted((+self.dropped[config]).items())),
+            lengths=_spread(sorted(self._lengths[CONFIGS[config]])),
         )
+
+
+def _spread(ordered: list[int]) -> dict[str, int]:
+    places = {"shortest": 0.0, "median": 0.5, "90%": 0.9, "longest": 1.0}
+    return {name: ordered[math.ceil(place * (len(ordered) - 1))] for name, place in places.items() if ordered}
 
 
 def _speedups(best: list[Ratio]) -> Speedups:

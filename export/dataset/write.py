@@ -6,15 +6,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...schemas import InputError, KernelgroveError
+from ...schemas import InputError, KernelgroveError, Qualification
 from ...schemas.families import split_of
-from ...schemas.rows import CONFIGS, DatasetRow
+from ...schemas.rows import CONFIGS, DatasetRow, SizedRow
 from ..attempts import Attempt, Target
 from ..folder import Digests, output_folder
 from ..runs import Runs, load_runs
 from ..scrub import Scrubber
 from ..winners import best_of, older_checks_note
-from .card import CARD_FILE, render_card, update_header
+from .card import CARD_FILE, read_about, render_card, update_header
 from .families import Families, Tracer
 from .fingerprints import fingerprints_ahead
 from .rows import RowMaker
@@ -43,7 +43,7 @@ def export_dataset(
             earlier = read_summary(out)
             if earlier and "license" not in settings.model_fields_set:
                 settings = settings.model_copy(update={"license": earlier.license})
-            summary = _write(loaded, settings, families, folder.staging)
+            summary = _write(loaded, settings, families, folder.staging, read_about(out))
             if not summary.configs["steps"].rows and earlier and _would_lose_steps(out, earlier, loaded):
                 raise InputError(f"no verified step is left to export, and {out} has some; delete it to replace it")
             card_is_theirs = folder.is_theirs(CARD_FILE)
@@ -82,20 +82,23 @@ def _infer_files(out: Path) -> Digests:
     return {SUMMARY_FILE: [], CARD_FILE: [], **shards}
 
 
-def _write(runs: Runs, settings: ExportSettings, families: Families, folder: Path) -> ExportSummary:
+def _write(runs: Runs, settings: ExportSettings, families: Families, folder: Path, about: str) -> ExportSummary:
     counts = SummaryBuilder()
     writers: dict[tuple[str, str], ShardWriter] = {}
     for split, row in _rows(runs, settings, families, counts):
         key = _CONFIG_OF[type(row)], split
+        if settings.max_length and isinstance(row, SizedRow) and (row.length or 0) > settings.max_length:
+            counts.dropped[key[0]]["max_length"] += 1
+            continue
         if key not in writers:
             writers[key] = ShardWriter(folder, *key)
         writers[key].add(row)
-        counts.see(row)
+        counts.see(row, split)
     for writer in writers.values():
         writer.close()
     summary = counts.summary(runs, settings, families, writers)
     (folder / SUMMARY_FILE).write_text(summary.model_dump_json(indent=2, exclude={"notes"}) + "\n", encoding="utf-8")
-    (folder / CARD_FILE).write_text(render_card(summary), encoding="utf-8")
+    (folder / CARD_FILE).write_text(render_card(summary, counts.sample, about), encoding="utf-8")
     return summary
 
 
@@ -131,11 +134,13 @@ def _rows(
         attempts, problem = contests[contest], runs.problems[contest[0]]
         family_id, barred = families.of(problem.id), bar(contest)
         split = split_of(family_id, settings.test_share)
-        selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules)
+        unknown = Qualification(problem_id=problem.id, hardware=contest[1], verifiable=True)
+        facts = next((runs.qualifications[target] for target in targets[contest]), unknown)
+        maker = RowMaker(problem, facts, runs.hardware[contest[1]], family_id, scrubber, settings.reasoning)
+        selection = Selection(attempts, fingerprints, settings, scrubber, barred, train_on_rules, maker.lacks_idea)
         for config, reasons in selection.dropped.items():
             counts.dropped[config] += reasons
         counts.see_best(best_of(step.attempt for step in selection.steps))
-        maker = RowMaker(runs, problem, family_id, scrubber, settings.reasoning)
         yield from ((split, row) for row in maker.rows(selection, attempts))
         for target in targets[contest]:
             if reason := barred or (None if runs.qualifications[target].verifiable else "unverifiable"):

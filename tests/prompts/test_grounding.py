@@ -26,6 +26,7 @@ def test_what_the_prompt_shows_stays(sentence):
         "It reaches 93 TFLOP/s.",
         "The other kernel had a speedup of 1.5.",
         "Two earlier attempts spilled.",
+        "Overlap lost on an older kernel.",
         "Clusters were tried and lost.",
     ],
 )

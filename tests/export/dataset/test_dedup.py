@@ -179,5 +179,9 @@ def test_lineage_survives_any_tree(export, nodes, least, cap):
     assert len({row["kernel"] for row in steps}) == len(steps) == len(nodes) - sum(exported.dropped("steps").values())
     fastest = max(speedup for *_, speedup in nodes)
     assert [row["speedup"] for row in steps[:1]] == ([fastest] if fastest >= least else [])
-    assert exported.ids("trajectories") == set(parents) - set(parents.values())
+    paths = [[step["speedup"] for step in row["steps"]] for row in exported["trajectories"]]
+    assert all(speedup < path[-1] for path in paths for speedup in path[:-1])
+    on_the_way = {step["id"] for row in exported["trajectories"] for step in row["steps"][:-1]}
+    assert exported.ids("trajectories") <= set(parents) - on_the_way
+    assert max((path[-1] for path in paths), default=None) == (steps[0]["speedup"] if steps else None)
     assert all(row["steps"][0]["category"] == "translation" for row in exported["trajectories"])

@@ -37,11 +37,13 @@ def test_a_step_holds_its_evidence(export, run):
     assert row["vs_eager"]["low"] < 1.5 < row["vs_eager"]["high"]
 
 
-def test_trajectories_end_where_nothing_builds_on(export, run):
+def test_trajectories_end_at_their_best_step(export, run):
     root = run.add(run.search(), kernel(0), 0.5)
     middle = run.add(root, kernel(1), 1.5, idea="First.")
     end, side = run.add(middle, kernel(2), 3.0, idea="Second."), run.add(root, kernel(3), 1.2)
     run.add(end, kernel(4), "incorrect")
+    run.add(run.add(end, kernel(5), 0.3), kernel(6), 2.5)
+    run.add(side, kernel(7), 1.21)
     longest, other = export(run, min_speedup=1)["trajectories"]
     assert [step["id"] for step in other["steps"]] == [root.id, side.id]
     assert [(step["kernel"], step["speedup"]) for step in longest["steps"]] == [
@@ -52,7 +54,7 @@ def test_trajectories_end_where_nothing_builds_on(export, run):
     messages = longest["messages"]
     assert [message["role"] for message in messages] == ["user", "assistant"] * 3
     assert messages[3]["content"] == f"Idea: First.\n\n```python\n{kernel(1)}```"
-    assert "1.5x" in messages[4]["content"]
+    assert "a speedup of 1.5 " in messages[4]["content"]
 
 
 def test_sft_takes_translations_and_real_gains(export, run):
@@ -87,9 +89,9 @@ def test_the_reward_function_would_find_the_very_kernel_in_a_completion(export, 
 
 def test_reasoning_comes_on_request(export, run):
     run.add(run.search(), kernel(0), 1.0, reasoning="One thread an element.")
-    assert text(export(run)["sft"][0]["completion"]).startswith("Idea: ")
+    assert text(export(run)["sft"][0]["completion"]).startswith("```python")
     completion = text(export(run, reasoning=True)["sft"][0]["completion"])
-    assert completion.startswith("<think>\nOne thread an element.\n</think>\n\nIdea: ")
+    assert completion.startswith("<think>\nOne thread an element.\n</think>\n\n```python")
 
 
 @pytest.mark.parametrize(
@@ -227,14 +229,69 @@ def test_a_filter_drops_a_step_and_lineage_closes_over_it(export, run, setting, 
 )
 def test_a_barred_problem_is_in_no_config(export, run, setting, reason):
     for each in (problem(level=1), kept := problem("x + 1", level=2)):
-        run.branch(run.add(run.search(each), kernel(0), "incorrect"), kernel(1), 1.0, repair=True)
+        fix = run.branch(run.add(run.search(each), kernel(0), "incorrect"), kernel(1), 1.0, repair=True)
+        run.add(fix, kernel(2), 2.0)
     exported = export(run, **setting)
     for config in CONFIGS:
         assert {row["problem_id"] for row in exported[config]} == {kept.id}
-        assert exported.dropped(config)[reason] == len(exported[config]) + (config == "steps")
+        considered = {"steps": 3, "attempts": 3, "repair": 1, "rl": 1, "ideas": 0}.get(config, 2)
+        assert exported.dropped(config).get(reason, 0) == considered
 
 
 def test_a_misspelt_author_is_an_error(export, run):
     run.add(run.search(), kernel(0), 1.0)
     with pytest.raises(InputError, match="no kernel here is by gpt; the authors are: made-up-model, model"):
         export(run, authors=("gpt",))
+
+
+def test_a_recheck_that_could_not_verify_the_problem_changes_nothing(export, run):
+    run.recheck(run.add(run.search(), kernel(0), 2.0), "unverifiable")
+    assert [(row["speedup"], row["rechecked"]) for row in export(run)["steps"]] == [(2.0, False)]
+
+
+def test_an_idea_that_paid_is_a_row_once_and_says_only_what_its_prompt_shows(export, run):
+    root = run.add(run.search(), kernel(0), 2.0)
+    best = run.add(root, kernel(1), 4.0, idea="It takes 0.5 ms. Fuse it. Expect 0.3 ms. An earlier attempt spilled.")
+    run.branch(best, kernel(2), 3.0)
+    run.add(root, kernel(3), 1.0, idea="This did harm.")
+    run.add(root, kernel(4), 5.0, idea="Go from 9 ms to 8 ms.")
+    run.recheck(root, 2.1)
+    exported = export(run)
+    (row,) = exported["ideas"]
+    assert (row["id"], text(row["completion"])) == (best.id, "Idea: It takes 0.5 ms. Fuse it.")
+    assert "It takes 0.5 ms" in text(row["prompt"]) and exported.dropped("sft") == {"no_gain": 1, "no_idea": 1}
+    assert "Expect 0.3 ms" in next(row["idea"] for row in exported["steps"] if row["id"] == best.id)
+
+
+def test_a_kernel_that_leaves_the_work_to_pytorch_is_no_lesson(export, run):
+    failed = run.add(run.search(), kernel(0), "incorrect")
+    run.branch(failed, kernel(1), 1.0, repair=True, share=0.02)
+    exported = export(run)
+    assert [exported.dropped(config) for config in TRAINING] == [{"mostly_pytorch": 1}] * 4
+    assert len(exported["steps"]) == 1
+    assert [len(export(run, include_mostly_pytorch=True)[config]) for config in TRAINING] == [1] * 4
+
+
+def test_rows_carry_their_length_and_can_be_filtered_by_it(export, run):
+    short = run.add(run.search(), kernel(0), 2.0)
+    run.branch(short, kernel(1, lines=200), 1.0)
+    exported = export(run)
+    lengths = [len(text(row["prompt"]) + text(row["completion"])) for row in exported["sft"]]
+    assert [row["length"] for row in exported["sft"]] == lengths and exported["dpo"][0]["length"] == lengths[1]
+    assert f"| `sft` | {lengths[0]:,} | " in (exported.folder / "README.md").read_text()
+    fitted = export(run, max_length=lengths[0])
+    assert (fitted.ids("sft"), fitted.dropped("sft"), fitted["dpo"]) == ({short.id}, {"max_length": 1}, [])
+
+
+def test_the_card_keeps_the_users_text_beside_fresh_figures(export, run):
+    root = run.add(run.search(), kernel(0), 1.0)
+    out = export(run).folder
+    (out / "ABOUT.md").write_text("## Why\r\n\r\nFor {{ our }} caf\u00e9.\r\n", "utf-8-sig")
+    run.add(root, kernel(1), 2.0, idea="Use vector loads.")
+    export(run, out=out)
+    card = (out / "README.md").read_text("utf-8")
+    assert "\n## Why\n\nFor {{ our }} caf\u00e9.\n" in card and "2 verified steps" in card
+    assert "\n    Idea: Use vector loads.\n" in card
+    (out / "ABOUT.md").write_text("caf\u00e9", "utf-16")
+    with pytest.raises(InputError, match="not UTF-8"):
+        export(run, out=out)

@@ -4,9 +4,11 @@ import functools
 import json
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 from kernelgrove import generate
 from kernelgrove.cli.main import app
+from kernelgrove.export import ExportSettings, export_dataset
 from kernelgrove.generate import Settings, evaluate, import_kernels, run, score
 from kernelgrove.schemas import Claim, InputError, Paused, Rechecked
 from model_server import completion, kernel, prompt_of
@@ -62,6 +64,9 @@ def test_every_sample_counts_and_the_same_command_costs_nothing(tmp_path, server
     with pytest.raises(InputError, match="cannot share"):
         run(out, Settings(model="m", base_url=server.url), tools=tools)
     assert_whole(out, server)
+    export_dataset([out], tmp_path / "dataset", ExportSettings(test_share=0))
+    prompts = pq.read_table(tmp_path / "dataset/rl")["prompt"].to_pylist()
+    assert all(body["messages"] in prompts for body in server.bodies)
 
 
 def test_a_fault_of_the_machine_is_no_miss_and_a_failed_recheck_is(tmp_path, server):
