@@ -14,7 +14,7 @@ from .problems import load_problems
 _PROTECTIONS = {
     "namespaces": "allow unprivileged user namespaces (in Docker: a seccomp profile that permits unshare)",
     "read-only-mounts": "use Linux 5.12 or later, with user namespaces",
-    "landlock": "use Linux 5.13 or later with Landlock enabled; until then candidates can read and write your files",
+    "landlock": "use Linux 5.13 or later with Landlock enabled; until then others' code can read your files",
     "no-sockets": "use x86-64 or AArch64 Linux with seccomp",
 }
 

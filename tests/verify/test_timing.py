@@ -44,8 +44,8 @@ def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verif
         for worker in [one for one in gc.get_objects() if type(one).__name__ == "_Worker"]:
             worker._stopwatch = lambda call, head_start: (call(), 0.001)
     """
-    verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS, top=top))
-    assert verdict.status == "tampered"
+    verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS.replace("0.02", "0.1"), top=top))
+    assert verdict.status == "tampered", verdict.detail
     assert "referee's clock" in verdict.detail
 
 

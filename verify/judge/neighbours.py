@@ -1,11 +1,14 @@
 """The modules and weights that lie beside a problem's file on the user's disk."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 _MOST_BYTES = 1 << 30
+_IN_A_PATH = re.compile(r"""(?<=["'/])[^"'/\n]+(?=["'/])""")
 _entered: list[Path] = []
+_loaded_before: set[str] = set()
 
 
 def enter(folder: Path | None, otherwise: Path) -> None:
@@ -17,6 +20,7 @@ def enter(folder: Path | None, otherwise: Path) -> None:
     os.chdir(folder or otherwise)
     if folder:
         _entered.append(folder)
+        _loaded_before.update(sys.modules)
         sys.path.append(str(folder))
 
 
@@ -26,7 +30,8 @@ def used_files(folder: Path | None, code: str) -> dict[str, bytes]:
         return {}
     paths = set(_modules_in(folder).values())
     text = code + "".join(path.read_text(errors="replace") for path in paths if path.suffix == ".py")
-    named = [path for path in folder.iterdir() if any(f"{path.name}{end}" in text for end in "\"'/")]
+    names = set(_IN_A_PATH.findall(text))
+    named = [path for path in folder.iterdir() if path.name in names]
     paths |= {file for path in named for file in (path, *path.rglob("*")) if file.is_file() and file.name[0] != "."}
     fits = sum(path.stat().st_size for path in paths) <= _MOST_BYTES
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths if fits or path.suffix == ".py"}
@@ -38,5 +43,8 @@ def _modules_in(folder: Path) -> dict[str, Path]:
     return {
         name: Path(origin)
         for name, origin in origins.items()
-        if isinstance(origin, str) and name != "problem" and origin.startswith(str(folder / name.partition(".")[0]))
+        if isinstance(origin, str)
+        and name not in _loaded_before
+        and name != "problem"
+        and origin.startswith(str(folder / name.partition(".")[0]))
     }
