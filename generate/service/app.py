@@ -18,7 +18,8 @@ from ...schemas import Frozen, VerifySettings, package_version
 from ...verify.scoring import assess
 from ...verify.wire import TOKEN_VARIABLE, Assessment, Rules, VerifyRequest
 from .kernelgym import kernelgym_routes
-from .verdicts import QueueFull, Rollout, Unavailable, VerdictQueue
+from .reading import Rollout
+from .verdicts import QueueFull, Unavailable, VerdictQueue
 
 MOST_BODY_BYTES = 4 << 20
 RETRY_AFTER_S = 2

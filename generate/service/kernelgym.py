@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from ...schemas import NEVER_A_LABEL, Status, Verdict
 from ...verify.scoring import assess
 from ...verify.wire import MOST_CHARACTERS
-from .verdicts import Rollout, VerdictQueue
+from .reading import Rollout
+from .verdicts import VerdictQueue
 
 RESULTS_KEPT = 16384
 _ERROR_CODES: dict[Status, str] = {

@@ -23,6 +23,7 @@ from ..driver.settings import Settings
 from ..driver.stopping import StopSignals
 from .app import make_app
 from .keeping import RolloutKeeper
+from .reading import RolloutReaders
 from .settings import ServiceSettings
 from .verdicts import Qualified, VerdictQueue
 
@@ -62,7 +63,7 @@ def serve(
 
         context.pool.limit_calls(service.judge_limit)
         await context.pool.choose_hardware()  # Waits for the judges.
-        queue = VerdictQueue(service, context.pool, qualify, RolloutKeeper(context.log) if out else None)
+        queue = VerdictQueue(service, readers, context.pool, qualify, RolloutKeeper(context.log) if out else None)
         config = uvicorn.Config(
             make_app(queue, context.settings.for_verifier(), token),
             log_config=None,
@@ -83,6 +84,7 @@ def serve(
 
     with contextlib.ExitStack() as stack:
         listening = stack.enter_context(_listen(service))
+        readers = stack.enter_context(contextlib.closing(RolloutReaders()))
         # With no run to keep, a passing one holds the problems' qualifications.
         run = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelgrove-")))
         hold_run(run, settings, "serve", work, listener, tools, stack.enter_context(StopSignals()))

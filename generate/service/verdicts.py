@@ -11,14 +11,13 @@ from cachetools import LRUCache
 
 from ...schemas import NEVER_A_LABEL, Hardware, KernelgroveError, Paused, Problem, Qualification, Verdict, content_id
 from ...schemas.paths import without_paths
-from ...verify import extract_code
 from ..cluster.pool import Judgement, VerifierPool
 from ..driver.futures import uncancelled
 from ..errors import Waiting
-from ..problems.load import Broken, read_problem
-from ..problems.sources import Found
+from ..problems.load import Broken
 from .keeping import RolloutKeeper
 from .metrics import ServiceMetrics
+from .reading import Rollout, RolloutReaders
 from .settings import ServiceSettings
 
 TRIES = 3
@@ -34,25 +33,17 @@ class Unavailable(Exception):
     """The server is stopping, or has no judge. The same request may be taken later."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Rollout:
-    problem: str
-    reply: str
-    name: str = ""
-    author: str = "rollout"
-    entry_point: str | None = None
-    """The reference's class. Then `reply` is plain code, whose class has the same name with "New" at the end."""
-
-
 class VerdictQueue:
     def __init__(
         self,
         settings: ServiceSettings,
+        readers: RolloutReaders,
         pool: VerifierPool,
         qualify: Callable[[Problem], Awaitable[Qualified]],
         keeper: RolloutKeeper | None,
     ) -> None:
         self._settings, self._pool, self._qualify, self._keeper = settings, pool, qualify, keeper
+        self._readers = readers
         self._jobs: dict[str, asyncio.Task[Verdict]] = {}
         self._waiters = Counter[asyncio.Task[Verdict]]()
         self._qualifying: dict[str, asyncio.Future[Qualified]] = {}
@@ -71,14 +62,18 @@ class VerdictQueue:
 
     async def verdict(self, rollout: Rollout, deadline_s: float | None = None) -> Verdict:
         """Our own faults, and a passed deadline, come back as `harness_error`."""
-        started = time.monotonic()
+        started, deadline_s = time.monotonic(), min(deadline_s or self._settings.deadline, self._settings.deadline)
         try:
-            problem, code = await asyncio.to_thread(_read, rollout)
+            async with asyncio.timeout(deadline_s):
+                key = self._admit(*await self._readers.read(rollout), rollout.author)
+                verdict = self._labels.get(key) or await self._wait(key)
+        except TimeoutError:
+            self.metrics.overdue.inc()
+            verdict = Verdict(status="harness_error", detail=f"the deadline of {deadline_s:.3g} s passed")
         except Broken as fault:
             verdict = Verdict(status="unverifiable", detail=f"the problem cannot be used: {fault}")
-        else:
-            key, most_s = self._admit(problem, code, rollout.author), self._settings.deadline
-            verdict = self._labels.get(key) or await self._wait(key, min(deadline_s or most_s, most_s))
+        except KernelgroveError as error:
+            verdict = Verdict(status="harness_error", detail=without_paths(str(error)))
         self.metrics.verdicts.labels(verdict.status).inc()
         self.metrics.latency.observe(time.monotonic() - started)
         return verdict
@@ -105,19 +100,16 @@ class VerdictQueue:
             self._jobs[key] = asyncio.create_task(self._settle(key, problem, code, author))
         return key
 
-    async def _wait(self, key: str, deadline_s: float) -> Verdict:
+    async def _wait(self, key: str) -> Verdict:
         job = self._jobs[key]
         self._waiters[job] += 1
         try:
-            await asyncio.wait([job], timeout=deadline_s)
+            await asyncio.wait([job])
         finally:
             self._waiters[job] -= 1
             if not self._waiters[job]:  # Work that nobody waits for would only make the next ones late too.
                 del self._waiters[job], self._jobs[key]
                 job.cancel()
-        if not job.done():
-            self.metrics.overdue.inc()
-            return Verdict(status="harness_error", detail=f"the deadline of {deadline_s:.3g} s passed")
         if job.cancelled():
             raise Unavailable("the server is stopping")
         return job.result()
@@ -130,8 +122,6 @@ class VerdictQueue:
         except Paused as cause:
             self.stop(cause)
             raise Unavailable("the server is stopping") from None
-        except KernelgroveError as error:
-            return Verdict(status="harness_error", detail=without_paths(str(error)))
         if verdict.status not in NEVER_A_LABEL:
             self._labels[key] = verdict
         return verdict
@@ -170,13 +160,3 @@ class VerdictQueue:
                 break
         shareable = verdict.model_copy(update={"detail": without_paths(verdict.detail)})
         return dataclasses.replace(judgement, verdict=shareable)
-
-
-def _read(rollout: Rollout) -> tuple[Problem, str | None]:
-    entry_point = rollout.entry_point
-    found = Found("request", rollout.problem, rollout.name, None, None, None, entry_point=entry_point, is_row=True)
-    # The client chose the sizes, so a later search must not grow them.
-    problem = read_problem(found).model_copy(update={"has_toy_sizes": False})
-    if entry_point in (None, "Model"):
-        return problem, extract_code(rollout.reply) or (rollout.reply if entry_point else None)
-    return problem, f"{rollout.reply}\nModelNew = {entry_point}New\n"

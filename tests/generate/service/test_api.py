@@ -99,6 +99,12 @@ def test_a_bad_request_is_refused_with_its_cause(served):
     assert served.client.verify(PROBLEM, "x" * (2 << 20)).reward is None
 
 
+def test_a_degenerate_reply_does_not_halt_the_server(served, later):
+    degenerate = later(served.post, " " * 1_000_000)
+    assert served.post(kernel()).json()["reward"]
+    assert degenerate.result(60).json()["verdict"]["status"] in ("no_code", "harness_error")
+
+
 def test_a_stuck_candidate_holds_up_no_other(served, gate, later):
     stuck = later(served.client.verify, PROBLEM, kernel(f"judge_gate: {gate}"))
     holder(gate)
