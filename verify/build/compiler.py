@@ -14,6 +14,7 @@ from ..refusal import Refusal
 from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchain_id
 from .diagnostics import first_errors, is_machine_fault, speed_notes, spill_bytes
 from .extension import Compiled, Extension, Variant
+from .pruning import BUILDS, HEADERS, cache_limit_bytes, mark_used, prune
 from .shortcuts import PRECOMPILED_HEADER, precompilable_flags
 from .skew import skewed
 
@@ -24,7 +25,7 @@ _LOG_BYTES = 8 << 20
 class Compiler:
     def __init__(self, fork_server: ForkServer) -> None:
         self._fork_server = fork_server
-        self._cache = cache_folder()
+        self._cache, self._cache_bytes = cache_folder(), cache_limit_bytes()
 
     def compile(self, extension: Extension, hardware: Hardware, timeout_s: float, variant: Variant) -> Compiled:
         if variant == "skewed":
@@ -32,8 +33,10 @@ class Compiler:
             return twin.model_copy(update={"extension": extension})
         stock = variant == "stock" and not extension.header_free  # That form takes no shortcut.
         key = content_id(extension.key(hardware), stock)
-        entry = self._cache / "builds-1" / key[:2] / key
+        entry = self._cache / BUILDS / key[:2] / key
         entry.parent.mkdir(parents=True, exist_ok=True)
+        mark_used(entry)
+        mark_used(entry.with_suffix(".lock"))
         with locked(entry.with_suffix(".lock")):
             with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):
                 return Compiled(extension=extension, **pickle.loads(entry.read_bytes()))
@@ -44,7 +47,8 @@ class Compiler:
                 with contextlib.suppress(OSError):
                     entry.with_suffix(".part").write_bytes(pickle.dumps(compiled.model_dump(exclude={"extension"})))
                     os.replace(entry.with_suffix(".part"), entry)
-            return compiled
+        prune(self._cache, self._cache_bytes)
+        return compiled
 
     def _compile(self, extension: Extension, hardware: Hardware, timeout_s: float, stock: bool) -> Compiled:
         if not extension.no_implicit_headers and not has_python_headers():
@@ -69,9 +73,10 @@ class Compiler:
         if flags is None:
             return None
         with_cuda = bool(extension.cuda_sources or extension.with_cuda)
-        folder = self._cache / "headers-1" / content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda)
+        folder = self._cache / HEADERS / content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda)
         header = folder / "torch/extension.h.gch"
         header.parent.mkdir(parents=True, exist_ok=True)
+        mark_used(folder)
         with contextlib.suppress(OSError, Refusal), locked(folder / "lock"):
             if not header.exists():
                 with contextlib.closing(

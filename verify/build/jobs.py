@@ -6,6 +6,9 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,12 +17,14 @@ import torch
 from torch.utils import cpp_extension
 
 from ..process.supervisor import Context
+from .blame import Route, is_own_error
 from .extension import Extension
 from .intercept import aim_at, is_build_failure, stock_load_inline
 from .shortcuts import PRECOMPILED_HEADER, write_slim_headers
 from .split import Split, split
 
 _NAMELESS = "-UTORCH_EXTENSION_NAME"
+_LOG_BYTES = 1 << 20
 
 
 def compile_extension(context: Context) -> None:
@@ -34,9 +39,12 @@ def compile_extension(context: Context) -> None:
     target = f"-arch=sm_{hardware.arch.replace('.', '')}"
     cuda_flags = [flag.replace("-arch=native", target) for flag in extension.extra_cuda_cflags] + ["-Xptxas=-v"]
     arguments["extra_cuda_cflags"] = cuda_flags
-    built = shortcuts and _build_by_shortcut(extension, arguments, context.scratch, precompiled)
-    if not built:
-        os.ftruncate(1, 0)  # Only the stock build's errors count.
+    built = False
+    for route, build in _shortcuts(extension, arguments, context.scratch, precompiled) if shortcuts else ():
+        if (built := build()) or is_own_error(_printed(), extension, route, _include_folders()):
+            break
+        os.ftruncate(1, 0)  # These errors may be the shortcut's.
+    else:
         built = _build(arguments, context.scratch)
     context.channel.send_bytes((context.scratch / f"{extension.name}.so").read_bytes() if built else b"")
 
@@ -55,7 +63,10 @@ def precompile_header(context: Context) -> None:
     context.channel.send_bytes(b"")
 
 
-def _build_by_shortcut(extension: Extension, arguments: dict[str, Any], folder: Path, header: Path | None) -> bool:
+def _shortcuts(
+    extension: Extension, arguments: dict[str, Any], folder: Path, header: Path | None
+) -> Iterator[tuple[Route, Callable[[], bool]]]:
+    """The quickest first."""
     if header is not None:
         # A precompiled header is passed over unless the command line's macros are the same as when it was made.
         arguments = arguments | {
@@ -63,12 +74,23 @@ def _build_by_shortcut(extension: Extension, arguments: dict[str, Any], folder: 
             "cpp_sources": [f"#define TORCH_EXTENSION_NAME {extension.name}", *extension.cpp_sources],
         }
         halves = split("\n".join(extension.cuda_sources), extension.extra_cuda_cflags)
-        if halves is not None and _build_apart(halves, arguments, folder):
-            return True
+        if halves is not None:
+            yield "split", partial(_build_apart, halves, arguments, folder)
     slim = folder / "slim"
     if write_slim_headers(extension, Path(torch.__file__).parent / "include", slim):
-        return _build(arguments | {"extra_cuda_cflags": [*arguments["extra_cuda_cflags"], f"-I{slim}"]}, folder)
-    return header is not None and _build(arguments, folder)
+        flags = [*arguments["extra_cuda_cflags"], f"-I{slim}"]
+        yield "slim", partial(_build, arguments | {"extra_cuda_cflags": flags}, folder)
+    elif header is not None:
+        yield "precompiled", partial(_build, arguments, folder)
+
+
+def _printed() -> str:
+    return os.pread(1, _LOG_BYTES, 0).decode(errors="replace")
+
+
+def _include_folders() -> list[str]:
+    cuda = [f"{cpp_extension.CUDA_HOME}/include"] if cpp_extension.CUDA_HOME else []
+    return [*cpp_extension.include_paths(), *cuda, sysconfig.get_path("include"), "/usr/include"]
 
 
 def _build_apart(halves: Split, arguments: dict[str, Any], folder: Path) -> bool:
