@@ -24,10 +24,9 @@ def builder():
 
 def test_concurrent_builds_share_one_library_which_the_judge_uses(builder, verifier, device):
     code = candidate(device, f"{RELU} /* shared */ volatile const char *stamp = __TIME__; (void)stamp;")
+    hardware = verifier.hardware()  # A Verifier takes one call at a time.
     with ThreadPoolExecutor() as pool:
-        builds = list(
-            pool.map(lambda _: builder.build(PROBLEM, code, verifier.hardware(), verifier.settings), range(3))
-        )
+        builds = list(pool.map(lambda _: builder.build(PROBLEM, code, hardware, verifier.settings), range(3)))
     assert len(builds[0].header_free) == 1 and builds[0].header_free == builds[1].header_free == builds[2].header_free
     assert verifier.verify(PROBLEM, code, pickle.loads(pickle.dumps(builds[0]))).status == "verified"
 
