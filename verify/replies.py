@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from ..schemas.python_source import NOT_PYTHON, bound_names, parse_python
 
 _FENCE = re.compile(
-    r"^[ \t>]*(?:.*?[:.] ?)?(?:`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))[ \t]*[\w+#.-]*[ \t]*$|(?<=\S)`{3,}$", re.M
+    r"^[ \t>]*+(?:.*?[:.] ?)?(?:`{3,}+|~{3,}+(?=[ \t]*\w*[ \t]*$))[ \t]*[\w+#.-]*[ \t]*$|(?<=[^\s`])`{3,}+$", re.M
 )
 _LONG_FENCE = re.compile(r"`{4,}")
-_TAGGED = re.compile(r"<(code|answer|kernel|python|solution)>(.*?)</\1>", re.S)
+_TAGGED = re.compile(r"<(code|answer|kernel|python|solution)>((?:(?!<\1>).)*?)</\1>", re.S)
 _MENTION = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.M)
 _THINKING_ENDS = re.compile(r"</(?:think|thinking|reasoning)>")
 _THINKING_BEGINS = re.compile(r"\s*<(?:think|thinking|reasoning)>")

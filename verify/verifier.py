@@ -4,7 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
@@ -66,15 +66,24 @@ class Verifier:
         return self._judge(problem, code, build, again=False, compile_baseline=False)
 
     def verify_many(self, jobs: Iterable[tuple[Problem, str]]) -> Iterator[Verdict]:
-        """A verdict for each (problem, code), in order. Later ones build meanwhile; a `harness_error` is retried."""
+        """A verdict for each (problem, code), in order. Each is judged once built; a `harness_error` is retried."""
         hardware, jobs = self.hardware(), list(jobs)
         require_toolchain(hardware.device)
         pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 2 * (hardware.device == "cuda")))
         try:
-            builds = pool.map(lambda job: self._builder.build(job[0], job[1], hardware, self.settings), jobs)
-            for (problem, code), build in zip(jobs, builds, strict=True):
-                verdict = self.verify(problem, code, build)
-                yield self.verify(problem, code, build) if verdict.status == "harness_error" else verdict
+            waiting = {pool.submit(self._builder.build, *job, hardware, self.settings): n for n, job in enumerate(jobs)}
+            verdicts: dict[int, Verdict] = {}
+            warm = None
+            for number in range(len(jobs)):
+                while number not in verdicts:
+                    built = wait(waiting, return_when=FIRST_COMPLETED).done
+                    chosen = min(built, key=lambda one: (jobs[waiting[one]][0] != warm, waiting[one]))
+                    place = waiting.pop(chosen)
+                    warm, code = jobs[place]
+                    verdicts[place] = self.verify(warm, code, chosen.result())
+                    if verdicts[place].status == "harness_error":
+                        verdicts[place] = self.verify(warm, code, chosen.result())
+                yield verdicts.pop(number)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

@@ -49,3 +49,8 @@ def test_a_final_block_with_a_syntax_error_is_not_replaced_by_a_draft():
 @pytest.mark.parametrize("reply", [f"<think>\n```python\n{DRAFT}```\nWait", "```python\nfrom x import ModelNew\n```"])
 def test_a_draft_in_unfinished_thinking_or_a_mere_use_is_no_candidate(reply):
     assert extract_code(reply) is None
+
+
+@pytest.mark.parametrize("noise", [" " * 500_000, "<code>" * 100_000, "`" * 500_000 + "!"], ids=len)
+def test_a_model_that_repeats_itself_does_not_stall_the_parser(noise):
+    assert extract_code(f"{noise}\n```python\n{CODE}```") == CODE  # In quadratic time, this would take an hour.
