@@ -102,3 +102,23 @@ def test_a_kernel_that_stops_running_when_an_input_comes_again_gets_a_label(veri
         {ELEMENTWISE.removesuffix("return y").replace(chr(10), "; ")} LAST[:] = x.clone(), y.clone()
         return y"""
     assert verifier.verify(PROBLEM, candidate(device, forward=forward, top="LAST = []")).status == "no_kernel"
+
+
+def test_an_update_is_still_there_when_a_timed_call_is_judged_against_float64(verifier, device):
+    # Eager PyTorch is far off on the timed draws that no trial has shown it, so float64 has to decide.
+    forward = """
+        seen = globals().setdefault("seen", set())
+        if x.dtype == torch.float64:
+            seen.add(round(float(x[0, 0]), 6))
+        total.add_(x * (1 if round(float(x[0, 0]), 6) in seen or len(seen) < 8 else 1.1))"""
+    task = problem(forward, "torch.rand(64, 64), torch.rand(64, 64)", arguments="x, total")
+    verdict = verifier.verify(
+        task, candidate(device, "y[i] += x[i];", "launch(x.numel(), x, total)", arguments="x, total")
+    )
+    assert verdict.status == "verified", verdict.detail
+
+
+def test_each_call_of_the_reference_gets_inputs_that_no_earlier_call_has_changed(verifier):
+    steps = problem("at += 1\nreturn x[:, at[0]] * 2", "torch.rand(64, 2), torch.zeros(1).long()", arguments="x, at")
+    for task in (steps, problem("return nn.functional.avg_pool1d(x.unsqueeze_(1), 2)")):
+        assert verifier.qualify(task).verifiable, verifier.qualify(task).reason

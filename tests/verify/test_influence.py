@@ -49,10 +49,11 @@ def test_a_part_that_no_trial_can_show_makes_the_problem_unverifiable(verifier, 
     [
         ("x[:, :100].relu()", ""),
         ("x.relu()", BRANCH),
+        ("(x * (torch.arange(1024, device=x.device) < 300)).sum(1)", ""),
         ("self.norm(self.fc(x))", f"{BRANCH}\nself.norm = nn.BatchNorm1d(1024)"),
         ("x * self.gain.log()", "self.gain = nn.Parameter(torch.full((1024,), 2.0))"),
     ],
-    ids=["a slice", "an unused layer", "a bias that cancels", "a parameter that must stay positive"],
+    ids=["a slice", "an unused layer", "a fixed mask", "a bias that cancels", "a parameter that must stay positive"],
 )
 def test_a_part_that_truly_does_not_matter_is_no_obstacle(verifier, forward, init):
     found = verifier.qualify(problem(f"return {forward}", init=init))

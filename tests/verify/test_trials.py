@@ -162,3 +162,15 @@ def test_the_offset_suits_inputs_that_are_cast_to_half_precision_after_they_are_
         offset = harsh_groups(survey, torch.bfloat16)["offset"][0]
     (values,) = draw(lambda: [torch.randn(64, 1024).bfloat16()], offset, 0, device).tensors.values()
     assert 0.9 < values.float().std() < 1.1 and values.float().mean() > 10
+
+
+def test_a_mask_that_is_drawn_as_floats_stays_a_mask(verifier, device):
+    task = problem(
+        "return x * mask", "torch.rand(64, 1024), torch.empty(64, 1024).bernoulli_(0.5)", arguments="x, mask"
+    )
+    forward = "y = torch.empty_like(x)\nlaunch(x.numel(), x, mask, y)\nreturn y"
+    pointers = "const float *x, const float *mask, float *y"
+    verdict = verifier.verify(
+        task, candidate(device, "y[i] = mask[i] ? x[i] : 0;", forward, pointers, arguments="x, mask")
+    )
+    assert verdict.status == "verified", verdict.detail

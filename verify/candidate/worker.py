@@ -171,7 +171,7 @@ class _Worker:
         ms, trace = 0.0, Trace()
         with default_device(self._job.default_device):
             if request.manner == "rehearsed":
-                return Answer(ms=launch_ms(self._forward(self._inputs), request.core))
+                return Answer(ms=launch_ms(lambda: self._forward(self._own_copies(self._inputs)), request.core))
             if request.manner == "profiled":
                 forward = self._forward(self._inputs)
                 with self._provenance.watch("profiled", ()):
@@ -180,7 +180,7 @@ class _Worker:
             if request.manner == "timed":
                 move_to(request.core, self._device)
                 if request.warm_up:
-                    self._forward(self._older_inputs())()
+                    self._forward(self._own_copies(self._older_inputs()))()
                 output, ms = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
                 self._take(output)
             elif request.fenced_at is None:
@@ -197,6 +197,9 @@ class _Worker:
         """With new tensor objects, since a call may reshape the last ones in place."""
         arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in inputs.items()})
         return functools.partial(self._model, *arguments)
+
+    def _own_copies(self, inputs: Tensors) -> Tensors:
+        return {name: one.clone() if name in self._job.changed_inputs else one for name, one in inputs.items()}
 
     def _older_inputs(self) -> Tensors:
         self._older = self._older or {name: one.clone() for name, one in self._inputs.items()}

@@ -37,15 +37,18 @@ def make_stopwatch(device: Device) -> Stopwatch:
     return without_collections
 
 
-def launch_ms(call: Callable[[], Any], core: int) -> float:
-    """The host's time in a call on the GPU once it is warm, as it is in a loop."""
+def launch_ms(prepare: Callable[[], Callable[[], Any]], core: int) -> float:
+    """The host's time in a warm call on the GPU, as in a loop. Each is prepared anew: it may change its inputs."""
     times: list[float] = []
     with pinned_to(core):
         until = time.perf_counter() + _REHEARSAL_S  # A core that has been idle takes a while to reach its speed.
-        while (started := time.perf_counter()) < until or len(times) < _REHEARSALS:
+        while time.perf_counter() < until or len(times) < _REHEARSALS:
+            call = prepare()
+            torch.cuda.synchronize()
+            started = time.perf_counter()
             call()
             times.append(time.perf_counter() - started)
-            torch.cuda.synchronize()
+        torch.cuda.synchronize()
     return min(times) * 1e3
 
 

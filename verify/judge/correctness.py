@@ -84,7 +84,9 @@ class CorrectnessCheck:
         if answer.trace.tf32_convolution and self.reference.settings.precision != "fp32":
             self.lower_precision("reduced")
         found = self.deliver(buffers, release=self.frugal).buffers
-        self.judge_outputs(trial, truth, moved=not trial.harsh and (manner == "timed" or fenced_at is not None))
+        self.judge_outputs(
+            trial, self.results(), truth, moved=not trial.harsh and (manner == "timed" or fenced_at is not None)
+        )
         self.require_unchanged(trial.checksums)
         self._tried.append(trial.name)
         for name in buffers:
@@ -112,8 +114,7 @@ class CorrectnessCheck:
     def results(self) -> Tensors:
         return self.reference.arena.tensors(self.reference.result_slots)
 
-    def judge_outputs(self, trial: Trial, truth: Tensors, moved: bool) -> None:
-        results = self.results()
+    def judge_outputs(self, trial: Trial, results: Tensors, truth: Tensors, moved: bool) -> None:
         found = trial.distances(results, truth)
         precision = self.trials.grade(trial, found, self.precision)
         if precision is None:

@@ -99,7 +99,7 @@ class _Redrawing(EagerMode):
         elif name not in _OTHER_SOURCES:
             return result
         if self.draws in self._nudged and result.is_contiguous():
-            _nudge(result.view(-1), random.Random(self._seed + self.draws))
+            _nudge(result.view(-1), random.Random(self._seed + self.draws), name not in _OTHER_SOURCES)
         self.draws += 1
         return result
 
@@ -112,12 +112,12 @@ def _looks_random(values: torch.Tensor) -> bool:
     return len(start.unique()) > 8 and bool((start.diff() > 0).any() and (start.diff() < 0).any())
 
 
-def _nudge(values: torch.Tensor, secret: random.Random) -> None:
-    """Indices only change places, so that they stay in their range."""
+def _nudge(values: torch.Tensor, secret: random.Random, continuous: bool) -> None:
+    """Indices, labels and masks only change places, so that they stay valid."""
     length, margin = max(2, len(values) // 256), len(values) // 4
     start = secret.randint(margin, max(margin, len(values) - margin - length))
     stretch = values[start : start + length]
-    stretch.copy_(stretch.flip(0) / 4 if values.is_floating_point() else stretch.flip(0))
+    stretch.copy_(stretch.flip(0) / 4 if continuous else stretch.flip(0))
 
 
 def _draw(

@@ -5,8 +5,10 @@ with the parameter set to zero, or with the stretch taken from another draw. For
 trials are made.
 """
 
+import bisect
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +30,7 @@ _MOST_ADAPTED = 5
 _FEW_PARAMETERS = 8
 _PLAINLY_SHOWN = 2.0
 _MOST_RUNS = 24
+_FLOAT64_NOISE, _JUMP = 1e-12, 1e-7
 _CANCELS = 1e-9
 """A smaller change in a float64 run is rounding, as for a bias before a batch norm."""
 
@@ -38,6 +41,8 @@ class Part:
     is_parameter: bool = False
     axis: int | None = None
     place: str = ""
+    length: int | None = None
+    """Of the stretch, if it is not an eighth."""
 
     def __str__(self) -> str:
         stretch = "" if self.axis is None else f"the {self.place} eighth, along axis {self.axis}, of "
@@ -47,7 +52,8 @@ class Part:
         if self.axis is None:
             return tensor
         size = tensor.shape[self.axis]
-        return tensor.narrow(self.axis, (size - size // 8) * _PLACES.index(self.place) // 2, size // 8)
+        length = self.length or size // 8
+        return tensor.narrow(self.axis, (size - length) * _PLACES.index(self.place) // 2, length)
 
 
 def adapt_trials(trials: TrialSet) -> list[Part]:
@@ -68,7 +74,8 @@ def adapt_trials(trials: TrialSet) -> list[Part]:
             trials.adapted += [trial] * (hidden != before)
     reference.drop_harsh_weights()
     # Nothing like NaN can show that an integer is read at all.
-    return [part for part in hidden if part.is_parameter or part.name not in reference.discrete_inputs]
+    hidden = [part for part in hidden if part.is_parameter or part.name not in reference.discrete_inputs]
+    return list(itertools.dropwhile(_Probe(trials, first).is_masked_out, hidden)) if hidden else []
 
 
 def _parts(trials: TrialSet, first: Trial) -> list[Part]:
@@ -111,17 +118,34 @@ class _Probe:
         parameters = [part for part in parts if part.is_parameter]
         if not parameters:
             return inputs
-        reference, trial = self._reference, self._trial
-        if effects := self._estimated_effects(parts, reference.widened(trial.weights), reference.call_in_float64):
+        reference = self._reference
+        if effects := self._estimated_effects(parts, reference.widened(self._trial.weights), reference.call_in_float64):
             return inputs + [part for part in parameters if effects.get(part, math.inf) > _CANCELS]
-        exact = reference.run_in_float64(trial.weights, self._inputs)
+        return inputs + _those_that(lambda group: self._exact_change(group) > _CANCELS, parameters)
 
-        def matter(group: Sequence[Part]) -> bool:
-            with self._changed(group):
-                results = reference.run_in_float64(trial.weights, self._inputs)
-            return any(found.max > _CANCELS for found in trial.distances(results, exact).values())
+    def is_masked_out(self, part: Part) -> bool:
+        """NaN gets through a factor of 0 too. As such a stretch grows its effect jumps, where a fading one's creeps."""
+        if part.axis is None:
+            return False
+        size = self._inputs[part.name].shape[part.axis]
+        self._other = self._other or self._reference.draw(self._trial.distribution, secret_seed())
+        lengths = range(size // 8, size + 1)
 
-        return inputs + _those_that(matter, parameters)
+        def change(length: int) -> float:
+            return self._exact_change([replace(part, length=length)])
+
+        first = bisect.bisect_left(lengths, True, key=lambda length: change(length) > _FLOAT64_NOISE)
+        return 0 < first < len(lengths) and change(lengths[first]) > _JUMP
+
+    @functools.cached_property
+    def _exact(self) -> Tensors:
+        return self._reference.run_in_float64(self._trial.weights, self._inputs)
+
+    def _exact_change(self, parts: Sequence[Part]) -> float:
+        exact = self._exact
+        with self._changed(parts):
+            results = self._reference.run_in_float64(self._trial.weights, self._inputs)
+        return max(found.max for found in self._trial.distances(results, exact).values())
 
     def _varies(self, part: Part) -> bool:
         return not torch.equal(part.of(self._inputs[part.name]), part.of(self._other[part.name]))

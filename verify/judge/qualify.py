@@ -1,5 +1,6 @@
 """Decides whether a problem can tell a right kernel from a wrong one."""
 
+import functools
 import statistics
 from collections.abc import Mapping
 
@@ -41,8 +42,8 @@ def check_verifiable(trials: TrialSet, qualified: bool) -> None:
 def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Qualification:
     inputs = reference.draw(OWN, secret_seed())
     with reference.prepared(INITIAL, "eager") as model:
-        arguments = reference.arguments_from(inputs)
-        eager_ms = statistics.median(stopwatch(lambda: model(*arguments))[1] for _ in range(3))
+        calls = (functools.partial(model, *reference.arguments_from(reference.own_copies(inputs))) for _ in range(3))
+        eager_ms = statistics.median(stopwatch(call)[1] for call in calls)
     others = {name: leaf for name, leaf in leaves(reference.arguments).items() if name not in inputs}
     return Qualification(
         problem_id=reference.problem.id,

@@ -19,7 +19,7 @@ from ..refusal import Refusal
 from .bounds import ORDER
 from .calibration import Trial
 from .correctness import CorrectnessCheck
-from .reference import Arithmetic, Reference, checksums, secret_seed
+from .reference import UPDATED, Arithmetic, Reference, checksums, secret_seed
 from .statistics import log_ratios, median_interval, ratio
 from .trials import blaming
 
@@ -166,9 +166,11 @@ class Timer:
         )
         if grade is None or ORDER.index(grade) > ORDER.index(checks.precision):
             # Eager PyTorch and borrowed bounds are only a sieve: float64 decides, on these very inputs.
+            # Calibrating stages the inputs again, over the candidate's updates to them.
+            results = {n: one.clone() if n.startswith(UPDATED) else one for n, one in checks.results().items()}
             exact = checks.trials.calibrate(trial.distribution, trial.weights, seed)
             if exact is not None:
-                checks.judge_outputs(exact, checks.trials.stage(exact), moved=True)
+                checks.judge_outputs(exact, results, checks.trials.stage(exact), moved=True)
         return max(ours_ms, theirs_ms)
 
     @contextlib.contextmanager
@@ -200,9 +202,12 @@ class Timer:
         reference = self._reference
 
         def of_baseline(baseline: _Baseline) -> float:
-            arguments = reference.arguments_from(reference.own_copies(self._checks.trials.staged()))
+            inputs = self._checks.trials.staged()
             with self._forward_of(baseline) as forward:
-                return launch_ms(functools.partial(forward, *arguments), self._checks.core)
+                return launch_ms(
+                    lambda: functools.partial(forward, *reference.arguments_from(reference.own_copies(inputs))),
+                    self._checks.core,
+                )
 
         sides = [(self._ms, lambda: self._checks.call(self._trial.weights, "rehearsed").ms)]
         sides += [(baseline.ms, functools.partial(of_baseline, baseline)) for baseline in self._baselines.values()]
