@@ -46,6 +46,8 @@ def evaluate(
     with StopSignals() as signals:
         templates = load_templates(settings.prompts)
         named = choose_problems(settings, out, listener.say)
+        if not settings.split and any(any(Path(source).glob("rl/train-*.parquet")) for source in settings.sources):
+            listener.say("This scores the training problems too. For the held-out ones alone, give --split test.")
         done = 0
 
         async def work(context: RunContext) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from ...schemas import (
     NEVER_A_LABEL,
@@ -99,7 +99,7 @@ def read_samples(run: Path) -> RunSamples:
         if sample and sample.status not in NEVER_A_LABEL:
             final = rechecked.get(texts[candidate_id], sample) if sample.is_right else sample
             found.models[model].by_problem[problem_id].append(final)
-    # In the order in which the user named them, not that of the first replies.
-    named = [name for each in found.evals for name in each.settings["model"]]  # type: ignore[union-attr]
-    found.models = {str(name): found.models[str(name)] for name in (*named, *found.models) if name in found.models}
+    # Imported ones first, as baselines. Then as the user named them, whichever replied first.
+    named = [name for each in found.evals for name in cast(list[str], each.settings["model"])]
+    found.models = dict(sorted(found.models.items(), key=lambda item: named.index(item[0]) if item[0] in named else -1))
     return found

@@ -67,6 +67,8 @@ def test_every_sample_counts_and_the_same_command_costs_nothing(tmp_path, server
     export_dataset([out], tmp_path / "dataset", ExportSettings(test_share=0))
     prompts = pq.read_table(tmp_path / "dataset/rl")["prompt"].to_pylist()
     assert all(body["messages"] in prompts for body in server.bodies)
+    said = CliRunner().invoke(app, ["eval", str(tmp_path / "dataset"), *command[2:], "--seed", "1"]).stderr
+    assert "give --split test" in said
 
 
 def test_a_fault_of_the_machine_is_no_miss_and_a_failed_recheck_is(tmp_path, server):
