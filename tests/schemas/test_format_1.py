@@ -27,7 +27,7 @@ def test_it_opens_and_can_be_extended(tmp_path):
 
 def test_it_exports(tmp_path):
     summary = export_dataset([STORED], tmp_path)
-    assert [config.rows for config in summary.configs.values()] == [2, 1, 2, 1, 1, 1, 3]
+    assert [config.rows for config in summary.configs.values()] == [2, 1, 2, 1, 1, 1, 1, 3]
     steps = pq.read_table(tmp_path / "steps").to_pylist()
     assert [(step["idea"], step["speedup"], step["gain"]) for step in steps[:1]] == [("Use vector loads.", 1.5, 3.0)]
 
