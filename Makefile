@@ -1,23 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick quick-generate quick-rest lint schemas
+.PHONY: run test quick test-generate test-rest lint schemas
 
 run: .venv/installed
 	$(BIN)/kernelgrove run --out runs/starters --rounds 1 --ideas 2 --branches 1 --beam 1 --no-compile-baseline
 
-test: .venv/installed
-	$(BIN)/pytest
+# In two halves at once. `make quick` skips the tests that start Ray, a build or a browser.
+test quick: .venv/installed
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 --output-sync test-generate test-rest ONLY=$(if $(filter quick,$@),--quick)
 
-# The tests that start no Ray, build or browser, in two halves at once.
-quick: .venv/installed
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync quick-generate quick-rest
+test-generate:
+	$(BIN)/pytest --quiet $(ONLY) tests/generate
 
-quick-generate:
-	$(BIN)/pytest --quiet --quick tests/generate
-
-quick-rest:
-	$(BIN)/pytest --quiet --quick --ignore tests/generate
+test-rest:
+	$(BIN)/pytest --quiet $(ONLY) --ignore tests/generate
 
 lint: .venv/installed
 	$(BIN)/ruff check .

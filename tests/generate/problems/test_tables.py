@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernelgrove.generate.problems import load_problems, tables
-from kernelgrove.schemas import InputError
+from kernelgrove.schemas import InputError, Problem
 from standins import problem_code
 
 CODE = problem_code(1) + '# "größe"; a,\tb\n'
@@ -26,7 +26,7 @@ def test_problems_come_from_csv_as_spreadsheets_save_it(tmp_path, suffix, delimi
     rows = [["Code", " level", "name"], [CODE, 2, "7_one"], ["", "", ""], [long, "", ""]]
     (path := tmp_path / f"problems.{suffix}").write_bytes(as_csv(rows, delimiter).encode(encoding))
     found = {(each.code, each.level, each.name) for each in load_problems([str(path)])}
-    assert found == {(CODE, 2, "7_one"), (long, None, "problem")}
+    assert found == {(CODE, 2, "7_one"), (long, None, f"relu_{Problem.from_code(long).id[:6]}")}
 
 
 def test_a_bad_csv_row_is_named(tmp_path):
