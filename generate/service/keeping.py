@@ -4,12 +4,10 @@ import asyncio
 import time
 
 from ...schemas import (
-    TRANSLATION_IDEA,
     Author,
     Backend,
     Candidate,
     Hardware,
-    Idea,
     Judged,
     Problem,
     Search,
@@ -19,6 +17,7 @@ from ...schemas import (
 )
 from ..cluster.pool import Judgement
 from ..driver.indexed_log import IndexedLog
+from ..evaluation.evaluator import translation
 
 
 class RolloutKeeper:
@@ -37,15 +36,7 @@ class RolloutKeeper:
         search_id = content_id(self._log.salt, problem.id, "serve", hardware.name, backend)
         author = Author(kind="import", name=credit)
         search = Search(id=search_id, problem_id=problem.id, hardware=hardware.name, backend=backend)
-        idea = Idea(
-            id=content_id(search_id, credit),
-            search_id=search_id,
-            round=0,
-            parent_id=None,
-            text=TRANSLATION_IDEA,
-            category="translation",
-            author=author,
-        )
+        idea = translation(search, author)
         candidate = Candidate(
             id=content_id(search_id, code),
             search_id=search_id,
