@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from .base import Frozen, content_id
+from .varying import SizeRange
 
 
 class Problem(Frozen):
@@ -50,6 +51,8 @@ class TensorSpec(Frozen):
     dtype: str
     """Without the "torch." prefix."""
     strides: tuple[int, ...]
+    axes: tuple[str | None, ...] = ()
+    """Where sizes vary: for each dimension the size that it equals, "*" if it varies otherwise, or null if fixed."""
 
 
 class Qualification(Frozen):
@@ -64,6 +67,8 @@ class Qualification(Frozen):
     """Why it is not verifiable."""
     may_pass_later: bool = False
     """The cause may be the machine's, such as a missing package, so a later command may log another record."""
+    varying: dict[str, SizeRange] = {}
+    """The sizes that vary. The shapes and figures below are those at the usual sizes."""
     inputs: tuple[TensorSpec, ...] = ()
     """The tensors among the arguments of `forward`, named by position: "0", "1", or "2.0" when nested."""
     other_inputs: dict[str, str] = {}

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from .base import Frozen
 from .ranking import beats
+from .varying import Sizes
 
 Device = Literal["cpu", "cuda"]
 Backend = Literal["cpp", "cuda", "triton"]
@@ -82,10 +83,26 @@ class Ratio(Frozen):
     baseline_ms: float
 
 
+class SizeTiming(Frozen):
+    """At one choice of the sizes that vary. The fields are those of `Timing`."""
+
+    sizes: Sizes
+    candidate_ms: float
+    launch_ms: float = 0.0
+    eager: Ratio
+    compiled: Ratio | None = None
+
+
 class Timing(Frozen):
-    """Measured on the kind of data on which the candidate gains least."""
+    """Measured on the kind of data on which the candidate gains least.
+
+    Where sizes vary, each ratio and time is the geometric mean over `by_size`.
+    """
 
     candidate_ms: float
+    """On a GPU, the longer of its time on the device and `launch_ms`, as in a loop."""
+    launch_ms: float = 0.0
+    """The host's time in a call on a GPU. 0 where the call is so long that it was not measured."""
     pairs: int
     eager: Ratio
     same_precision: Ratio
@@ -98,6 +115,12 @@ class Timing(Frozen):
     """That kind of data. "own" is the problem's own draw, with its initial weights."""
     by_data: dict[str, Ratio] = {}
     """Over eager PyTorch, for "own" and each other kind of data that was timed in full. Empty before 0.2."""
+    by_size: tuple[SizeTiming, ...] = ()
+    """From the least sizes to the greatest. Empty unless sizes vary."""
+
+    @property
+    def worst_size(self) -> SizeTiming | None:
+        return min(self.by_size, key=lambda one: one.eager.median, default=None)
 
     @property
     def on_own_draw(self) -> Ratio:

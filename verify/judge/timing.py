@@ -112,6 +112,7 @@ class Timer:
         candidate_ms = statistics.median(ours)
         return Timing(
             candidate_ms=candidate_ms,
+            launch_ms=ours_ms,
             pairs=len(self._ms),
             eager=ratios["eager"],
             same_precision=ratios.get("same_precision", ratios["eager"]),
