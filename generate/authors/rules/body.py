@@ -131,7 +131,7 @@ class Scope:
             if expr in self.known:
                 return self.known[expr]
             if isinstance(expr, float):
-                return _literal(expr)
+                return literal(expr)
             if isinstance(expr, Load):
                 text = self.read(expr)
             elif expr.name in INFIX:
@@ -184,7 +184,7 @@ def varies_along(load: Load) -> bool:
     return any(stride for _, stride in load.along)
 
 
-def _literal(number: float) -> str:
+def literal(number: float) -> str:
     if math.isnan(number):
         return "NAN"
     if abs(number) > 3.4028235e38:

@@ -156,6 +156,8 @@ class Plan:
     """The first lines of `forward`."""
     device_source: str = ""
     """A Python expression for the device."""
+    ignores_shapes: bool = False
+    """It is elementwise, and would be the same for inputs of any other shape."""
 
     @property
     def is_untraced(self) -> bool:

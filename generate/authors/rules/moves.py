@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ....schemas import Category, Device, InputError
+from .elementwise import write_elementwise
 from .graph import Plan
 from .module import write_module
 from .schedule import Tuning
@@ -168,7 +169,8 @@ def write(plan: Plan, parent_code: str | None, idea: str, branch: int, seed: int
     changes = [first, *others[turn:], *others[:turn]]
     tuning = dataclasses.replace(parent, **changes[branch % len(changes)])
     stated = ", ".join(f"{name}={value}" for name, value in vars(tuning).items() if value != getattr(Tuning, name))
-    return f"{HEADER}{stated or 'plain'}\n{write_module(plan, tuning)}"
+    short = None if stated else write_elementwise(plan)
+    return f"{HEADER}{stated or 'plain'}\n{short or write_module(plan, tuning)}"
 
 
 def _is_applied(move: Move, tuning: Tuning) -> bool:

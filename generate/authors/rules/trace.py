@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ....schemas import Device
+from .elementwise import ignores_shapes
 from .graph import UNTRACED, Buffer, Call, Plan, Unsupported
 from .recorder import Recorder, dtype_name
 from .reference import constructor_of
@@ -99,7 +100,8 @@ def _trace(problem: types.ModuleType, code: str, device: Device, training: bool)
     bound = inspect.signature(problem.Model).bind(*settings)
     bound.apply_defaults()
     imports, definitions = constructor_of(code, bound.arguments)
-    return Plan(device, None, steps, imports, definitions, tuple(opening), device_source)
+    any_shape = ignores_shapes(recorder.operators, code)
+    return Plan(device, None, steps, imports, definitions, tuple(opening), device_source, ignores_shapes=any_shape)
 
 
 def _argument_names(model: torch.nn.Module, count: int) -> list[str]:
