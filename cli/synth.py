@@ -24,6 +24,9 @@ def synth(
         typer.Option(help="Only these levels: 1 (one operator), 2 (a chain), 3 (branches), 4 (a network's block)."),
     ] = None,
     dtype: Annotated[list[str] | None, typer.Option(help="Only these of float32, bfloat16 and float16.")] = None,
+    operator: Annotated[
+        list[str] | None, typer.Option(help="Only these operators or families of them, such as pointwise,Softmax.")
+    ] = None,
     sizes: Annotated[Literal["mixed", "round", "odd"], typer.Option(help="Odd sizes are no multiples of 8.")] = "mixed",
     exclude: Annotated[
         list[str] | None,
@@ -49,13 +52,15 @@ def synth(
     chosen = {
         "levels": level and parse_numbers(level),
         "dtypes": dtype and ",".join(dtype).lower().replace(",", " ").split(),
+        "operators": operator and ",".join(operator).replace(",", " ").split(),
     }
     try:
         given = {name: value for name, value in chosen.items() if value is not None}
         settings = SynthSettings.model_validate({"seed": seed, "device": device, "sizes": sizes, **given})
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"--{str(first['loc'][0]).removesuffix('s')} {first['input']}: {first['msg']}") from None
+        value = "" if first["type"] == "operator" else f" {first['input']}"
+        raise InputError(f"--{str(first['loc'][0]).removesuffix('s')}{value}: {first['msg']}") from None
     total = parse_count(count)
     with tqdm(total=total, unit=" problems", disable=None, leave=False) as bar:
         summary = synthesize(

@@ -12,6 +12,7 @@ from .settings import DTYPE_SHARES, LEVEL_SHARES, ODD_SHARES, SynthSettings, Wri
 from .sizes import BATCH, WINDOW_MS, choose_batch
 
 _WRITERS = {1: single, 2: short_chain, 3: branching, 4: block}
+_DRAFTS = 30
 _LARGEST_GRID_BATCH = 16384
 """Some of PyTorch's kernels put the batch on an axis of the grid, which holds 65,535."""
 
@@ -22,7 +23,9 @@ def attempt(settings: SynthSettings, number: int) -> Written | str:
     level = rng.choices(settings.levels, [LEVEL_SHARES[level] for level in settings.levels])[0]
     dtype = rng.choices(settings.dtypes, [DTYPE_SHARES[dtype] for dtype in settings.dtypes])[0]
     odd = rng.random() < ODD_SHARES[settings.sizes]
-    draft, result = _compose(rng, settings, level, dtype, odd)
+    if not (composed := _compose(rng, settings, level, dtype, odd)):
+        return "the chosen operators do not make up its level"
+    draft, result = composed
     batch = max(draft.least_batch, choose_batch(draft.cost, settings.device, dtype, odd, rng))
     predicted_ms = batch * draft.cost.ms(settings.device, dtype)
     if predicted_ms > WINDOW_MS[1] / 2.5 or (batch > _LARGEST_GRID_BATCH and len(draft.inputs[0].shape) > 2):
@@ -39,10 +42,16 @@ def attempt(settings: SynthSettings, number: int) -> Written | str:
     return Written(graph, for_user(draft, result), name_of(draft), level, dtype, odd, operators, families, predicted_ms)
 
 
-def _compose(rng: random.Random, settings: SynthSettings, level: int, dtype: str, odd: bool) -> tuple[Draft, Value]:
-    while True:
+def _compose(
+    rng: random.Random, settings: SynthSettings, level: int, dtype: str, odd: bool
+) -> tuple[Draft, Value] | None:
+    chosen = frozenset(settings.operators or OPERATORS)
+    for _ in range(_DRAFTS):
         draft = Draft(rng, settings.device, dtype, odd)
         try:
-            return draft, _WRITERS[level](Composer(draft))
+            result = _WRITERS[level](Composer(draft, chosen))
         except Unfit:  # It ran into a corner where no operator suits.
             continue
+        if chosen.issuperset(draft.operators):  # Gated units and blocks bring layers of their own.
+            return draft, result
+    return None

@@ -28,8 +28,8 @@ Fits = Callable[[Operator], bool]
 
 
 @cache
-def _candidates(role: Role, layout: Layout) -> tuple[list[Operator], list[float]]:
-    found = [one for one in OPERATORS.values() if one.role == role and layout in one.on]
+def _candidates(role: Role, layout: Layout, chosen: frozenset[str]) -> tuple[list[Operator], list[float]]:
+    found = [one for one in OPERATORS.values() if one.role == role and layout in one.on and one.name in chosen]
     return found, [one.weight for one in found]
 
 
@@ -38,8 +38,9 @@ def weighted(rng: random.Random, weights: dict[Role, float]) -> Role:
 
 
 class Composer:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, chosen: frozenset[str] = frozenset(OPERATORS)) -> None:
         self.draft = draft
+        self.chosen = chosen
         self.last: Role | None = None
 
     def blank(self, layout: Layout | None = None) -> Value:
@@ -78,7 +79,7 @@ class Composer:
         draft = self.draft
         roles = roles or ({"norm": 1} if "wild" in x.facts else FOLLOWERS[self.last])
         for _ in range(30):
-            operators, weights = _candidates(weighted(draft.rng, roles), x.layout)
+            operators, weights = _candidates(weighted(draft.rng, roles), x.layout, self.chosen)
             if not operators:
                 continue
             operator = draft.rng.choices(operators, weights)[0]
@@ -95,6 +96,8 @@ class Composer:
     def named(self, x: Value, *names: str) -> Value:
         """Apply one of these operators, whatever came before."""
         for name in self.draft.rng.sample(names, len(names)):
+            if name not in self.chosen:
+                continue
             if x.layout in OPERATORS[name].on and (self.draft.dtype == "float32" or not OPERATORS[name].float32_only):
                 try:
                     result = OPERATORS[name].apply(self.draft, x)
@@ -213,7 +216,9 @@ def phrases(told: Sequence[tuple[str, str]]) -> str:
 
 def single(composer: Composer) -> Value:
     """Every operator is as likely as any other, since each can be written only once."""
-    operator = composer.draft.rng.choice([one for one in OPERATORS.values() if one.role != "motif"])
+    operators = [one for one in OPERATORS.values() if one.role != "motif" and one.name in composer.chosen]
+    composer.draft.require(bool(operators))
+    operator = composer.draft.rng.choice(operators)
     layout = composer.draft.rng.choice([layout for layout in LAYOUTS if layout in operator.on])
     x = composer.blank(layout) if operator.role == "source" else composer.given(layout)
     return composer.named(x, operator.name)

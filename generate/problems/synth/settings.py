@@ -1,12 +1,15 @@
 """What the user may choose about written problems, and what is known of each. Imports no torch."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
+from pydantic_core import PydanticCustomError
 
 from ....schemas import Device
 from ....schemas.base import Frozen
+from .operators import OPERATORS
 
 Level = Literal[1, 2, 3, 4]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -27,6 +30,25 @@ class SynthSettings(Frozen):
     dtypes: tuple[Dtype, ...] = Field(default=("float32", "bfloat16", "float16"), min_length=1)
     sizes: Sizes = "mixed"
     """Odd sizes are no multiples of 8."""
+    operators: tuple[str, ...] = ()
+    """Only these operators, or families of them. Letter case matters only to tell `Attention` from `attention`."""
+
+    @field_validator("operators")
+    @classmethod
+    def _by_their_own_names(cls, wanted: tuple[str, ...]) -> tuple[str, ...]:
+        known: dict[str, list[str]] = {}
+        for operator in OPERATORS.values():
+            for word in (operator.family, operator.name, operator.name.format(n="N", width="")):
+                known.setdefault(word.lower(), []).append(operator.name)
+        for word in wanted:
+            if word.lower() not in known:
+                families = ", ".join(sorted({operator.family for operator in OPERATORS.values()}))
+                near = "".join(f" Did you mean {each}?" for each in get_close_matches(word.lower(), known, 1))
+                message = "no operator or family is called {word}.{near} The families are {families}"
+                raise PydanticCustomError("operator", message, {"word": word, "near": near, "families": families})
+        return tuple(
+            sorted({name for word in wanted for name in ([word] if word in OPERATORS else known[word.lower()])})
+        )
 
 
 @dataclass(frozen=True)

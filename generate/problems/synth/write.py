@@ -89,7 +89,7 @@ def synthesize(
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None
     if summary.written < count:
-        warn(f"these levels have only about {summary.written} distinct graphs, so there are no more problems to write")
+        warn(f"these choices allow only about {summary.written} graphs, so there are no more problems to write")
     return summary
 
 

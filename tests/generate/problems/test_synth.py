@@ -147,3 +147,19 @@ def test_a_level_that_runs_out_of_graphs_says_so(tmp_path, monkeypatch):
 def test_a_bad_option_is_named(options, message, tmp_path):
     done = kernelgrove("synth", "--out", str(tmp_path / "p.jsonl"), *options)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_only_the_chosen_operators_and_families_are_used():
+    settings = SynthSettings(operators=("Pointwise", "softmax", "ConvNd"))
+    allowed = {name for name, one in OPERATORS.items() if one.family == "pointwise"} | {"Softmax", "Conv{n}d"}
+    assert set(settings.operators) == allowed
+    written = [found for number in range(40) if isinstance(found := attempt(settings, number), Written)]
+    assert {problem.level for problem in written} >= {2, 3}
+    assert {name for problem in written for name in problem.operators} <= allowed
+    assert "do not make up" in attempt(SynthSettings(operators=("GELU",), levels=(4,)), 0)
+
+
+def test_an_unknown_operator_is_refused_with_the_nearest_name(tmp_path):
+    done = kernelgrove("synth", "--operator", "GELU,sofmax", "--out", tmp_path / "problems.jsonl")
+    assert done.returncode == 2
+    assert "--operator: no operator or family is called sofmax. Did you mean softmax?" in done.stderr
