@@ -86,5 +86,8 @@ class Qualification(Frozen):
     eager_ms: float | None = None
     floor_bytes: int | None = None
     """Inputs, weights and outputs: what a kernel that needs them all must move."""
+    unread_bytes: int = 0
+    """Those of them that the reference does not read, such as most rows of an embedding."""
+    output_bytes: int = 0
     flops: int | None = None
     """Of the matrix products, convolutions and attention alone."""

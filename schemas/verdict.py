@@ -56,6 +56,8 @@ class Hardware(Frozen):
     shared_bytes_per_block: int | None = None
     bandwidth_gb_s: float
     """Measured on a large copy, counting bytes read and written."""
+    read_gb_s: float | None = None
+    """Measured on a large sum, which only reads."""
     fp32_tflops: float
     """Measured on a large strict float32 matrix product."""
     fp16_tflops: float | None = None

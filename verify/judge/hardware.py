@@ -28,8 +28,9 @@ def measure_hardware(device: Device, stopwatch: Stopwatch) -> Hardware:
         return round(2 * side**3 / best_ms(lambda: matrix @ matrix) / 1e9, 3)
 
     allow_tf32(products=False, convolutions=False)
-    source = torch.ones(1 << (27 if device == "cuda" else 24), device=device)
-    target = torch.empty_like(source)
+    both = torch.ones(1 << (28 if device == "cuda" else 25), device=device)
+    source, target = both.chunk(2)
+    reading = round(both.nbytes / best_ms(both.sum) / 1e6, 1)
     bandwidth = round(2 * source.nbytes / best_ms(lambda: target.copy_(source)) / 1e6, 1)
     if device == "cpu":
         return Hardware(
@@ -39,6 +40,7 @@ def measure_hardware(device: Device, stopwatch: Stopwatch) -> Hardware:
             processors=torch.get_num_threads(),
             memory_bytes=psutil.virtual_memory().total,
             bandwidth_gb_s=bandwidth,
+            read_gb_s=reading,
             fp32_tflops=tflops(512, torch.float32),
         )
     card = torch.cuda.get_device_properties(0)
@@ -51,6 +53,7 @@ def measure_hardware(device: Device, stopwatch: Stopwatch) -> Hardware:
         l2_bytes=card.L2_cache_size,
         shared_bytes_per_block=getattr(card, "shared_memory_per_block_optin", None),
         bandwidth_gb_s=bandwidth,
+        read_gb_s=reading,
         fp32_tflops=tflops(4096, torch.float32),
         fp16_tflops=tflops(8192, torch.float16),
     )

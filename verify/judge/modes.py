@@ -9,6 +9,7 @@ from torch.utils.flop_counter import flop_registry
 
 from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
+from .reading import Reads
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 _NARROW = (torch.float32, *HALF_DTYPES)
@@ -113,6 +114,7 @@ class Survey(EagerMode):
         self.operators: dict[str, None] = {}
         self.longest_sum = 1
         self.flops = 0
+        self.reads = Reads()
         self.half: torch.dtype | None = None
         self.values_may_set_shapes = False
         self.written: dict[int, bool] = {}
@@ -129,6 +131,7 @@ class Survey(EagerMode):
         result = func(*args, **(kwargs or {}))
         if not is_alias(func) and not func._opname.startswith("empty"):
             self.operators[func._opname] = None
+            self.reads.note(func._opname, args, kwargs, result)
             for tensor in tensors_in(result) if func._schema.is_mutable else ():
                 address = tensor.untyped_storage().data_ptr()
                 self.written[address] = self.written.get(address, False) or func._opname not in _IN_PLACE_ACTIVATIONS

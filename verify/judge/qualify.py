@@ -59,6 +59,8 @@ def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Quali
         has_products=reference.survey.has_products,
         eager_ms=eager_ms,
         floor_bytes=reference.floor_bytes,
+        unread_bytes=reference.unread_bytes,
+        output_bytes=reference.output_bytes,
         flops=reference.survey.flops or None,
     )
 

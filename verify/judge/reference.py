@@ -234,6 +234,9 @@ class Reference:
         self._arena_size = max(outputs_end, weights_end)
         every_slot = (*self.input_slots.values(), *self.output_slots.values(), *self.weight_slots.values())
         self.floor_bytes = sum(slot.size for slot in every_slot)
+        self.output_bytes = sum(slot.size for slot in self.output_slots.values())
+        read = self.survey.reads.bytes_of([*inputs.values(), *state_of(model).values()])
+        self.unread_bytes = max(0, self.floor_bytes - self.output_bytes - read)
 
     def _sort_inputs(self, inputs: Tensors, before: dict[str, int]) -> None:
         """An input is updated for the caller, or merely overwritten by an `inplace=True` activation, or left alone."""
