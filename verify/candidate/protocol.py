@@ -15,25 +15,29 @@ Failure = Literal["no_code", "build_error", "runtime_error", "incorrect", "tampe
 
 @dataclass(frozen=True)
 class LoadCandidate:
-    """The arena's file descriptor follows it."""
-
     code: str
     neighbours: dict[str, bytes]
     """The files beside the problem that it uses, which a copy of its constructor needs too."""
     compiled: list[Compiled]
     hardware: Hardware
     settings: VerifySettings
-    arena_size: int
+    init_inputs: bytes
+    init_seed: int
+    born_on: str
+    default_device: str | None
+
+
+@dataclass(frozen=True)
+class UseArena:
+    """For the calls from now on. There is one for each choice of sizes. Its file descriptor follows."""
+
+    size: int
     arguments: Any
     """Of `forward`, with None in the place of each tensor."""
     outputs: dict[str, Slot]
     outputs_last: bool
     """What a call returns must survive later calls."""
     changed_inputs: frozenset[str]
-    init_inputs: bytes
-    init_seed: int
-    born_on: str
-    default_device: str | None
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,9 @@ class Deliver:
     release_memory: bool = False
     drop: tuple[str, ...] = ()
     """The instances that are not needed again."""
+
+
+Command = LoadCandidate | UseArena | Instantiate | CallForward | Deliver | None
 
 
 class Trace(Frozen):

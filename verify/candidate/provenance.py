@@ -46,12 +46,13 @@ class _Content:
 
 
 class Provenance(EagerMode):
-    def __init__(self, output_sizes: set[int], memory_bytes: int, spent: Callable[[float], None]) -> None:
+    def __init__(self, memory_bytes: int, spent: Callable[[float], None]) -> None:
         """`spent` hears now and then how much more time the tracing has taken."""
         super().__init__()
         self._spent, self._unreported_s = spent, 0.0
         self._given: list[torch.Tensor] = []
-        self._output_sizes, self._memory_bytes = output_sizes, memory_bytes
+        self._memory_bytes = memory_bytes
+        self.output_sizes: set[int] = set()
         self.held: list[torch.UntypedStorage] = []
         """What a watched call allocated stays so through the next, which then cannot get the same addresses."""
         self._contents: WeakKeyDictionary[torch.UntypedStorage, _Content] = WeakKeyDictionary()
@@ -198,7 +199,7 @@ class Provenance(EagerMode):
         checksum = fingerprint(tensor.untyped_storage())
         self._contents[tensor.untyped_storage()] = _Content(checksum, tensor.dtype, own, self._events)
         self._seen.setdefault(checksum, own)
-        if computed and not own and tensor.numel() in self._output_sizes:
+        if computed and not own and tensor.numel() in self.output_sizes:
             self._samples.append((tensor.numel(), sample(tensor)))
 
     def _settle(self, storage: torch.UntypedStorage) -> bool:

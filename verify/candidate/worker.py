@@ -31,7 +31,19 @@ from .earlier_outputs import EarlierOutputs
 from .fences import Fences
 from .guard import Guard
 from .own_code import CpuCode, CudaCode, short_name
-from .protocol import Answer, CallForward, Deliver, End, Failure, Instantiate, LoadCandidate, Manner, Trace
+from .protocol import (
+    Answer,
+    CallForward,
+    Command,
+    Deliver,
+    End,
+    Failure,
+    Instantiate,
+    LoadCandidate,
+    Manner,
+    Trace,
+    UseArena,
+)
 from .provenance import Provenance
 
 _MISSING_RUNTIME = re.compile(r"libcudart[\w.]*: cannot open shared object file")
@@ -66,20 +78,19 @@ class _Worker:
         self._guard = Guard()
         self._models: dict[str, Any] = {}
         self._places: dict[str, str] | None = None
-        self._input_slots: dict[str, Slot] = {}
-        self._inputs: Tensors = {}
-        self._older: Tensors = {}
         self._earlier_outputs = EarlierOutputs()
         self._fenced_weights: list[list[torch.Tensor]] = []
 
     def tell(self, answer: Answer) -> None:
         self._channel.send_bytes(answer.model_dump_json(exclude_defaults=True).encode())
 
-    def handle(self, request: LoadCandidate | Instantiate | CallForward | Deliver | None) -> Answer:
+    def handle(self, request: Command) -> Answer:
         try:
             match request:
                 case LoadCandidate():
                     answer = self._load(request)
+                case UseArena():
+                    answer = self._use_arena(request)
                 case Instantiate():
                     answer = self._instantiate(request)
                 case CallForward():
@@ -100,13 +111,7 @@ class _Worker:
 
     def _load(self, job: LoadCandidate) -> Answer:
         self._job = job
-        self._arena = Arena(self._device, job.arena_size, receive_files(self._channel)[0])
-        self._exits = self._arena.tensors(job.outputs)
-        self._provenance = Provenance(
-            {one.numel() for one in self._exits.values()},
-            job.hardware.memory_bytes,
-            lambda seconds: self.tell(Answer(tracing_s=seconds)),
-        )
+        self._provenance = Provenance(job.hardware.memory_bytes, lambda seconds: self.tell(Answer(tracing_s=seconds)))
         self._compiled = {one.extension.id: one for one in job.compiled}
         self._loaded: dict[str, Any] = {}
         self._own_code.load(job.code)
@@ -121,6 +126,16 @@ class _Worker:
             self._module = import_source(job.code, self._scratch / "candidate.py")
         if not hasattr(self._module, "ModelNew"):
             return Answer(failure="no_code", detail="importing the file does not define ModelNew")
+        return Answer()
+
+    def _use_arena(self, layout: UseArena) -> Answer:
+        self._layout = layout
+        self._arena = Arena(self._device, layout.size, receive_files(self._channel)[0])
+        self._exits = self._arena.tensors(layout.outputs)
+        self._provenance.output_sizes = {one.numel() for one in self._exits.values()}
+        self._input_slots: dict[str, Slot] = {}
+        self._inputs: Tensors = {}
+        self._older: Tensors = {}
         return Answer()
 
     def _load_extension(self, extension: Extension) -> Any:
@@ -195,18 +210,18 @@ class _Worker:
 
     def _forward(self, inputs: Tensors) -> Callable[[], Any]:
         """With new tensor objects, since a call may reshape the last ones in place."""
-        arguments = with_tensors(self._job.arguments, {name: one.detach() for name, one in inputs.items()})
+        arguments = with_tensors(self._layout.arguments, {name: one.detach() for name, one in inputs.items()})
         return functools.partial(self._model, *arguments)
 
     def _own_copies(self, inputs: Tensors) -> Tensors:
-        return {name: one.clone() if name in self._job.changed_inputs else one for name, one in inputs.items()}
+        return {name: one.clone() if name in self._layout.changed_inputs else one for name, one in inputs.items()}
 
     def _older_inputs(self) -> Tensors:
         self._older = self._older or {name: one.clone() for name, one in self._inputs.items()}
         return self._older
 
     def _watched(self, manner: Manner, inputs: Tensors, below: contextlib.AbstractContextManager[Any]) -> Trace:
-        forward, changed = self._forward(inputs), self._job.changed_inputs
+        forward, changed = self._forward(inputs), self._layout.changed_inputs
         with below, self._provenance.watch(manner, [one for name, one in inputs.items() if name not in changed]):
             with self._own_code.report_to(self._provenance):
                 output = forward()
@@ -275,7 +290,7 @@ class _Worker:
 
     def _let_go_of_outputs(self) -> None:
         outputs, self._outputs = self._outputs, {}
-        if not self._job.outputs_last or self._manner == "sabotaged":
+        if not self._layout.outputs_last or self._manner == "sabotaged":
             return
         if self._earlier_outputs.changed():
             raise Refusal("incorrect", "a call overwrote the output of an earlier one; return a new tensor each time")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...schemas import VerifySettings
 from ..build.extension import Compiled, Extension
-from ..candidate.protocol import Answer, CallForward, Deliver, Instantiate, LoadCandidate
+from ..candidate.protocol import Answer, CallForward, Command, LoadCandidate
 from ..process.channel import send_files
 from ..refusal import Refusal
 from .owner import RemoteChild
@@ -45,14 +45,12 @@ class CandidateProcess:
         except Refusal as refusal:
             raise Refusal("harness_error", f"before any candidate was loaded, {refusal.detail}") from None
 
-    def load(self, job: LoadCandidate, arena_file: int, build: Callable[[Extension], Compiled]) -> None:
+    def load(self, job: LoadCandidate, build: Callable[[Extension], Compiled]) -> None:
         self.wait_until_ready()
         self._build, self.compiled = build, list(job.compiled)
-        self.ask(job, arena_file)
+        self.ask(job)
 
-    def ask(
-        self, request: LoadCandidate | Instantiate | CallForward | Deliver | None, file: int | None = None
-    ) -> Answer:
+    def ask(self, request: Command, file: int | None = None) -> Answer:
         # Importing and constructing are not calls, and may be slower than a short timeout for calls allows.
         timeout_s = self._settings.timeout_s if isinstance(request, CallForward) else max(self._settings.timeout_s, 30)
         started = time.perf_counter()

@@ -4,7 +4,7 @@ import math
 
 from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.extension import Entry
-from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate, LoadCandidate, Manner, Trace
+from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate, LoadCandidate, Manner, Trace, UseArena
 from ..device.cpu_threads import current_core
 from ..device.models import state_of
 from ..device.tensors import Tensors
@@ -27,7 +27,7 @@ class CorrectnessCheck:
     def __init__(self, trials: TrialSet, candidate: CandidateProcess, frugal: bool) -> None:
         """A frugal check gives device memory back after each step, because both sides cannot hold theirs at once."""
         self.trials, self.reference, self.candidate = trials, trials.reference, candidate
-        self.frugal = frugal
+        self._usual, self.frugal = trials, frugal
         self.head_start_ms, self.core = 0.0, current_core()
         self.precision: Precision = "fp32"
         self.stale_buffers: set[str] = set()
@@ -37,7 +37,7 @@ class CorrectnessCheck:
         self._worst = (Distance(0, 0), 0.0)
         self._instances: set[WeightSet] = set()
         self._called: set[WeightSet] = set()
-        self._witnesses: list[Trial] = []
+        self._witnesses: list[tuple[TrialSet, Trial]] = []
         self._operators: frozenset[str] = frozenset()
         self._alone = False
 
@@ -49,22 +49,20 @@ class CorrectnessCheck:
             compiled=entry.compiled,
             hardware=hardware,
             settings=settings,
-            arena_size=reference.arena.size,
-            arguments=reference.arguments,
-            outputs=reference.output_slots,
-            outputs_last=reference.outputs_last,
-            changed_inputs=reference.changed_inputs,
             init_inputs=reference.pickled_init_inputs(),
             init_seed=reference.init_seed,
             born_on=reference.born_on,
             default_device=reference.default_device,
         )
-        self.candidate.load(
-            job,
-            reference.arena.file,
-            lambda wanted: owner.compile(wanted, entry.variant),
-        )
+        self.candidate.load(job, lambda wanted: owner.compile(wanted, entry.variant))
+        self._share_arena()
         self._instantiate(INITIAL)  # First, since equal values from the same seed tell which weight is which.
+
+    def turn_to(self, trials: TrialSet) -> None:
+        """To those of other sizes. The candidate keeps its models, with whatever they have cached."""
+        if trials is not self.trials:
+            self.trials, self.reference = trials, trials.reference
+            self._share_arena()
 
     def check_all(self) -> None:
         for trial in self.trials.checks(with_nudges=True):
@@ -143,7 +141,8 @@ class CorrectnessCheck:
 
     def require_dependence(self) -> None:
         """Spoil whatever its kernels write: the result must suffer. Done last, since it may not survive that."""
-        for trial in self._witnesses:
+        for trials, trial in self._witnesses:
+            self.turn_to(trials)
             truth = self.trials.stage(trial)
             try:
                 self.call(trial.weights, "sabotaged")
@@ -162,6 +161,17 @@ class CorrectnessCheck:
     def errors(self) -> Errors:
         worst, pytorch = self._worst
         return Errors(rms=worst.rms, max=worst.max, pytorch_rms=pytorch, trials=tuple(dict.fromkeys(self._tried)))
+
+    def _share_arena(self) -> None:
+        reference = self.reference
+        layout = UseArena(
+            reference.arena.size,
+            reference.arguments,
+            reference.output_slots,
+            reference.outputs_last,
+            reference.changed_inputs,
+        )
+        self.candidate.ask(layout, reference.arena.file)
 
     def _instantiate(self, weights: WeightSet) -> None:
         """A model for each set of weights, so that it may keep whatever it derives from them in its first call."""
@@ -186,7 +196,7 @@ class CorrectnessCheck:
         if self.trials.is_telling(trial):
             self._require_unlike(trial, trace)
             self._alone = trace.alone and not trace.likeness
-            self._witnesses += [trial] if trace.wrote and not self._alone else []
+            self._witnesses += [(self.trials, trial)] if trace.wrote and not self._alone else []
 
     def _check_fenced(self, trial: Trial, end: End) -> None:
         try:
@@ -208,7 +218,8 @@ class CorrectnessCheck:
             self.call(trial.weights, "watched")
             self.deliver(release=self.frugal)
             self._require_unlike(trial, self.check(trial, "traced").trace)
-            self._witnesses.insert(0, trial)
+            if self.trials is self._usual or self.trials.is_telling(trial):  # At size 1, the output may be constant.
+                self._witnesses.insert(0, (self.trials, trial))
 
     def _require_unlike(self, trial: Trial, trace: Trace) -> None:
         if trace.likeness > trial.likeness and not trace.alone:

@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -15,17 +15,20 @@ from .compare import distance, scale_of
 from .distributions import OWN
 from .influence import adapt_trials
 from .reference import Reference, secret_seed
-from .trials import TrialSet
+from .sizes import SizedTrials, naming
 from .weight_sets import INITIAL, TRAINED
 
 _REPR_CHARACTERS = 300
 
 
-def check_verifiable(trials: TrialSet, qualified: bool) -> None:
+def check_verifiable(sized: SizedTrials, qualified: bool) -> None:
     """A problem that has `qualified` on other seeds is not given up for a part that happens to hide on these."""
+    trials = sized.usual
     _check_repeatable(trials.reference)
-    if trials.first() is None:
-        raise Refusal("unverifiable", f"the reference breaks: {trials.why_broken()}")
+    for each in reversed([*sized]):
+        with naming(each.sizes):
+            if each.first() is None:
+                raise Refusal("unverifiable", f"the reference breaks: {each.why_broken()}")
     # Trials are calibrated as they are reached, and any of them can show that the output's shape varies.
     if trials.reference.survey.values_may_set_shapes:
         list(trials.checks())
@@ -39,7 +42,8 @@ def check_verifiable(trials: TrialSet, qualified: bool) -> None:
         raise Refusal("unverifiable", f"a kernel that ignored {hidden[0]}{more} would pass every trial")
 
 
-def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Qualification:
+def describe(sized: SizedTrials, hardware: str, stopwatch: Stopwatch) -> Qualification:
+    reference = sized.usual.reference
     inputs = reference.draw(OWN, secret_seed())
     with reference.prepared(INITIAL, "eager") as model:
         calls = (functools.partial(model, *reference.arguments_from(reference.own_copies(inputs))) for _ in range(3))
@@ -49,12 +53,13 @@ def describe(reference: Reference, hardware: str, stopwatch: Stopwatch) -> Quali
         problem_id=reference.problem.id,
         hardware=hardware,
         verifiable=True,
-        inputs=_specs(reference.input_slots),
+        varying=sized.ranges,
+        inputs=_specs(sized, lambda one: one.input_slots),
         other_inputs={name: repr(leaf)[:_REPR_CHARACTERS] for name, leaf in others.items()},
         init_inputs=repr(reference.init_inputs)[:_REPR_CHARACTERS],
-        outputs=_specs(reference.output_slots),
+        outputs=_specs(sized, lambda one: one.output_slots),
         updated_inputs=reference.updated_inputs,
-        weights=_specs(reference.weight_slots),
+        weights=_specs(sized, lambda one: one.weight_slots),
         operators=tuple(reference.survey.operators),
         has_products=reference.survey.has_products,
         eager_ms=eager_ms,
@@ -84,8 +89,20 @@ def _generators(device: str) -> torch.Tensor:
     return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])])
 
 
-def _specs(slots: Mapping[str, Slot]) -> tuple[TensorSpec, ...]:
+def _specs(sized: SizedTrials, slots_of: Callable[[Reference], Mapping[str, Slot]]) -> tuple[TensorSpec, ...]:
+    def axis(name: str, dim: int) -> str | None:
+        found = [slots_of(trials.reference).get(name) for trials in sized]
+        lengths = [slot.shape[dim] if slot and dim < len(slot.shape) else None for slot in found]
+        equal = (size for size in sized.ranges if lengths == [trials.sizes[size] for trials in sized])
+        return next(equal, "*") if len(set(lengths)) > 1 else None
+
     return tuple(
-        TensorSpec(name=name, shape=slot.shape, dtype=dtype_name(slot.dtype), strides=slot.strides)
-        for name, slot in slots.items()
+        TensorSpec(
+            name=name,
+            shape=slot.shape,
+            dtype=dtype_name(slot.dtype),
+            strides=slot.strides,
+            axes=tuple(axis(name, dim) for dim in range(len(slot.shape))) if sized.ranges else (),
+        )
+        for name, slot in slots_of(sized.usual.reference).items()
     )

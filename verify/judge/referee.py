@@ -24,6 +24,7 @@ from ...schemas import (
     VerifySettings,
     package_version,
 )
+from ...schemas.varying import varying_sizes
 from ..build.extension import Entry
 from ..candidate.cupti import Cupti
 from ..device.arena import synchronize
@@ -31,15 +32,17 @@ from ..device.stopwatch import make_stopwatch
 from ..process.supervisor import Context
 from ..refusal import Refusal, UnfitDistribution
 from ..toolchain import compiler_version
+from .calibration import Trial
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
 from .correctness import CorrectnessCheck
 from .hardware import measure_hardware, release_memory, require_device, require_free_device
 from .owner import Owner, RemoteChild
 from .qualify import check_verifiable, describe
 from .reference import Reference
+from .sizes import SizedTrials, naming
 from .speedup import SpeedCheck
+from .statistics import over_sizes
 from .timing import HEAD_START_MS, Timer
-from .trials import TrialSet
 
 _KERNELS_SHOWN = 16
 _NOTES_SHOWN = 8
@@ -85,8 +88,8 @@ class Referee:
             with self._quiet():
                 hardware = measure_hardware(settings.device, self._stopwatch)
         self._hardware = hardware
-        self._warm: TrialSet | None = None
-        self._calibrated: dict[str, TrialSet] = {}
+        self._warm: SizedTrials | None = None
+        self._calibrated: dict[str, SizedTrials] = {}
         self._spare: CandidateProcess | None = None
         self._dying: list[RemoteChild] = []
 
@@ -98,7 +101,7 @@ class Referee:
         try:
             trials = self._load(problem, banned, qualified=False)
             with self._quiet():
-                return describe(trials.reference, self._hardware.name, self._stopwatch)
+                return describe(trials, self._hardware.name, self._stopwatch)
         except UnfitDistribution:
             raise
         except Refusal as refusal:
@@ -139,10 +142,9 @@ class Referee:
                     trials = self._load(problem, banned, qualified=True)
                     if short_of_memory:
                         trials.forget_tensors()
-                frugal = short_of_memory or trials.reference.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
-                verdict = self._judge(
-                    CorrectnessCheck(trials, candidate, frugal), entry, thorough, compile_baseline, seconds
-                )
+                frugal = short_of_memory or trials.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
+                checks = CorrectnessCheck(trials.usual, candidate, frugal)
+                verdict = self._judge(trials, checks, entry, thorough, compile_baseline, seconds)
                 break
             except CandidateOutOfMemory as refusal:
                 verdict = refusal.verdict()
@@ -172,7 +174,7 @@ class Referee:
         """Times a problem that also defines `ModelNew` against itself, to show the timing's noise and bias."""
         candidate = self._next_candidate()
         with contextlib.closing(candidate.child):
-            checks = CorrectnessCheck(self._load(problem, banned, qualified=True), candidate, frugal=False)
+            checks = CorrectnessCheck(self._load(problem, banned, qualified=True).usual, candidate, frugal=False)
             checks.load(Entry(code=problem.code, compiled=[]), self._hardware, self._owner)
             own = checks.trials.own()
             assert own is not None
@@ -197,7 +199,13 @@ class Referee:
             ctypes.CDLL(None).malloc_trim(0)
 
     def _judge(
-        self, checks: CorrectnessCheck, entry: Entry, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
+        self,
+        sized: SizedTrials,
+        checks: CorrectnessCheck,
+        entry: Entry,
+        thorough: bool,
+        compile_baseline: bool,
+        seconds: dict[str, float],
     ) -> Verdict | None:
         with _stage(seconds, "start"):
             checks.candidate.wait_until_ready()
@@ -206,21 +214,19 @@ class Referee:
                 self._bury()
         with _stage(seconds, "load"):
             checks.load(entry, self._hardware, self._owner)
-        with _stage(seconds, "check"):
-            checks.check_all()
-            if entry.variant == "skewed":
-                return None
-            speed = SpeedCheck(checks, self._stopwatch, self._hardware)
-        if compile_baseline:
-            with _stage(seconds, "torch_compile"):
-                speed.add_compiled_baseline()
-        with _stage(seconds, "start"):
-            # Neither the last process, going, nor the next, coming, may disturb the timing.
-            self._bury()
-            with contextlib.suppress(Refusal):
-                self._spare.wait_until_ready()
-        with self._quiet(), _stage(seconds, "time"):
-            timing, timed = speed.run(thorough)
+        for trials in sized:
+            with _stage(seconds, "check"), naming(trials.sizes):
+                checks.turn_to(trials)
+                checks.check_all()
+        if entry.variant == "skewed":
+            return None
+        timings = []
+        for trials in filter(sized.is_timed, reversed([*sized])):
+            with naming(trials.sizes):
+                checks.turn_to(trials)
+                timing, timed = self._time(checks, thorough, compile_baseline, seconds)
+            timings.append((trials.sizes, timing))
+        timing = over_sizes(timings)
         with _stage(seconds, "profile"):
             kernels = checks.profile(timed)
         with _stage(seconds, "check"):
@@ -240,19 +246,40 @@ class Referee:
             stale_buffers=tuple(sorted(checks.stale_buffers)),
         )
 
-    def _load(self, problem: Problem, banned: frozenset[str], qualified: bool) -> TrialSet:
+    def _time(
+        self, checks: CorrectnessCheck, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
+    ) -> tuple[Timing, Trial]:
+        with _stage(seconds, "check"):
+            speed = SpeedCheck(checks, self._stopwatch, self._hardware)
+        if compile_baseline:
+            with _stage(seconds, "torch_compile"):
+                speed.add_compiled_baseline()
+        with _stage(seconds, "start"):
+            # Neither the last process, going, nor the next, coming, may disturb the timing.
+            self._bury()
+            with contextlib.suppress(Refusal):
+                assert self._spare is not None
+                self._spare.wait_until_ready()
+        with self._quiet(), _stage(seconds, "time"):
+            return speed.run(thorough)
+
+    def _load(self, problem: Problem, banned: frozenset[str], qualified: bool) -> SizedTrials:
         """Only trials that can tell right from wrong are kept. Unlucky weights can make a problem constant."""
-        if self._warm is not None and self._warm.reference.problem.id == problem.id:
+        if self._warm is not None and self._warm.usual.reference.problem.id == problem.id:
             return self._warm
+        try:
+            ranges = varying_sizes(problem.code)
+        except ValueError as error:
+            raise Refusal("unverifiable", str(error)) from None
         until = time.monotonic() + _RETRY_FOR_S
         for tries_left in reversed(range(_SEEDS_TRIED)):
             self.unload()
-            trials = self._calibrated.get(problem.id) or TrialSet(banned)
+            trials = self._calibrated.get(problem.id) or SizedTrials(ranges, banned)
             reference = Reference(problem, self._settings, self._folder, trials.weights_seed)
-            trials.attach(reference, self._hardware.memory_bytes)
             self._warm, has_weights = trials, reference.has_weights
-            del reference
             try:
+                trials.attach(reference, self._hardware.memory_bytes)
+                del reference
                 if problem.id not in self._calibrated:
                     check_verifiable(trials, qualified)
                 break

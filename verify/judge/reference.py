@@ -2,16 +2,18 @@
 
 import contextlib
 import copy
+import functools
 import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import cloudpickle
 import torch
 
 from ...schemas import Problem, VerifySettings
+from ...schemas.varying import Sizes
 from ..build.intercept import import_source
 from ..device.arena import Arena, Slot, lay_out, synchronize
 from ..device.models import allow_tf32, construct, default_device, lazy_weights, seed_everything, state_of
@@ -48,6 +50,7 @@ class Reference:
         if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if not hasattr(self._module, name)]:
             raise Refusal("unverifiable", f"the problem does not define {' or '.join(missing)}")
         self.init_inputs = arguments_of(self._module.get_init_inputs)
+        self._get_inputs = self._module.get_inputs
         self.input_slots: dict[str, Slot]
         self._models: dict[WeightSet, Any] = {}
         self.default_device: str | None = None
@@ -64,6 +67,15 @@ class Reference:
         self.neighbours = neighbours.used_files(home, problem.code)
         self.arena = Arena(self.device, self._arena_size)
         self._moved_up = False
+
+    def at(self, sizes: Sizes) -> Self:
+        """The same models, with inputs of other sizes in an arena of their own."""
+        other = copy.copy(self)
+        other._get_inputs = functools.partial(self._module.get_inputs, **sizes)
+        other.drop_harsh_weights()
+        other._survey_call()
+        other.arena, other._moved_up = Arena(self.device, other._arena_size), False
+        return other
 
     @property
     def has_weights(self) -> bool:
@@ -177,7 +189,7 @@ class Reference:
                 model.get_buffer(name).copy_(values)
 
     def _draw(self, distribution: Distribution, seed: int, discrete: tuple[str, ...] = ()) -> Drawn:
-        return draw(self._module.get_inputs, distribution, seed, self.device, discrete)
+        return draw(self._get_inputs, distribution, seed, self.device, discrete)
 
     def _construct(self) -> Any:
         model = construct(self._module.Model, self.init_inputs, self.init_seed, self.born_on, self.device)
@@ -194,7 +206,6 @@ class Reference:
         train_at_random(model, lambda: self.has_infinities or self.stays_finite(TRAINED, inputs))
 
     def _survey(self) -> None:
-        """One plain run, to learn the shapes, the operators, and what the reference changes."""
         self.born_on: str = self.device
         model = self._construct()
         if self.device != "cpu" and not self.default_device and _bytes(state_of(model)) <= _SMALL_WEIGHTS:
@@ -202,7 +213,11 @@ class Reference:
             model = self._construct()
         self._models[INITIAL] = model
         self.parameters = frozenset(name for name, _ in model.named_parameters()) & state_of(model).keys()
+        self._survey_call()
 
+    def _survey_call(self) -> None:
+        """One plain run, to learn the shapes, the operators, and what the reference changes."""
+        model = self._models[INITIAL]
         drawn = self._draw(OWN, secret_seed())
         self.arguments, self.draws, inputs = drawn.arguments, drawn.draws, drawn.tensors
         self.discrete_inputs = tuple(name for name, one in inputs.items() if is_discrete(one))

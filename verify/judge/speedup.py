@@ -22,7 +22,7 @@ class SpeedCheck:
 
     def add_compiled_baseline(self) -> None:
         """Left out if torch.compile fails on this problem."""
-        self._with_compiled = compiles(self._checks.reference, self._trials["own"])
+        self._with_compiled = compiles(self._checks, self._trials["own"])
 
     def run(self, thorough: bool) -> tuple[Timing, Trial]:
         """The candidate's last call is on the trial that is returned."""

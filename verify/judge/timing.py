@@ -19,7 +19,7 @@ from ..refusal import Refusal
 from .bounds import ORDER
 from .calibration import Trial
 from .correctness import CorrectnessCheck
-from .reference import UPDATED, Arithmetic, Reference, checksums, secret_seed
+from .reference import UPDATED, Arithmetic, checksums, secret_seed
 from .statistics import log_ratios, median_interval, ratio
 from .trials import blaming
 
@@ -41,18 +41,24 @@ class _Baseline:
     ms: list[float] = field(default_factory=list)
 
 
-def compiles(reference: Reference, trial: Trial) -> bool:
+def compiles(checks: CorrectnessCheck, trial: Trial) -> bool:
     """Compiles the reference now, so that a timer's own `torch.compile` finds it done."""
+    reference = checks.reference
     inputs = reference.draw(trial.distribution, trial.seed)
     try:
         torch.compiler.reset()
-        with reference.prepared(trial.weights, "eager") as model:
+        with reference.prepared(trial.weights, _for_compiling(checks)) as model:
             reference.call(torch.compile(model, dynamic=False), inputs)
     except torch.OutOfMemoryError:
         raise
     except Exception:
         return False
     return True
+
+
+def _for_compiling(checks: CorrectnessCheck) -> Arithmetic:
+    """torch.compile may use TF32 wherever the candidate rounds too."""
+    return "tf32" if checks.precision in ("reduced", "loose") else "eager"
 
 
 class Timer:
@@ -72,7 +78,7 @@ class Timer:
                 self._baselines["same_precision"] = _Baseline("strict")
         if with_compiled:
             compiled = torch.compile(reference.model(trial.weights), dynamic=False)
-            self._baselines["compiled"] = _Baseline("eager", compiled)
+            self._baselines["compiled"] = _Baseline(_for_compiling(checks), compiled)
         self.warm_up = False
         """Each side makes a call on older inputs before the timed one, since one of them has only just woken up."""
         self._older: Tensors = {}

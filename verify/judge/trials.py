@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 
 from ...schemas import Device, Precision
+from ...schemas.varying import Sizes
 from ..device.arena import synchronize
 from ..device.tensors import Tensors
 from ..refusal import Refusal, UnfitDistribution
@@ -43,8 +44,8 @@ def blaming(distribution: Distribution, device: Device) -> Iterator[None]:
 class TrialSet:
     """Trials are calibrated when first needed. Their numbers are kept; their tensors only while there is room."""
 
-    def __init__(self, banned: frozenset[str]) -> None:
-        self.weights_seed = secret_seed()
+    def __init__(self, banned: frozenset[str], sizes: Sizes) -> None:
+        self.sizes = sizes
         self.adapted: list[Trial] = []
         """Made for this problem, to show what the usual trials hide."""
         self._banned = banned
@@ -63,8 +64,8 @@ class TrialSet:
 
     def detach(self) -> None:
         self.forget_tensors()
-        self.reference.arena.close()
-        del self.reference
+        if reference := vars(self).pop("reference", None):
+            reference.arena.close()
 
     def forget_tensors(self) -> None:
         self._room, self._fresh = 0, None
