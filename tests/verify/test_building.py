@@ -86,8 +86,6 @@ extern "C" void run(float* y) {
 def test_the_halves_of_a_split_source_compile_and_link_whole(tmp_path):
     halves, home = split(CLASSIC, ["-O3"]), cuda_home()
     assert "torch" not in halves.device and "scaled" not in halves.host
-    (tmp_path / "torch").mkdir()
-    (tmp_path / "torch/extension.h").touch()
     (tmp_path / "host.cpp").write_text(halves.host)
     (tmp_path / "device.cu").write_text(halves.instantiating(["void generic<float, 3>(float*)", "void other<int>()"]))
     flags = ["-I.", "-shared", "-Xcompiler=-fPIC", "-static-global-template-stub=false", "-Xlinker=--no-undefined"]
@@ -106,6 +104,12 @@ def test_the_halves_of_a_split_source_compile_and_link_whole(tmp_path):
 )
 def test_a_source_that_would_mean_something_else_is_not_split(source, flags):
     assert split(source, flags) is None
+
+
+def test_a_host_half_never_borrows_a_declaration_from_the_cpp_source():
+    assert split(CLASSIC, [], '#include <vector>\nextern "C" void run(float* y);')
+    assert split(CLASSIC + "void early() { late(); }\nvoid late() {}", [], "void late();") is None
+    assert split(CLASSIC, [], "using namespace std;") is split(CLASSIC, [], "#define SIZE 4") is None
 
 
 ITEMS = ["#pragma once", "int a[] = {1, 2};", "struct S { void f() {} } s;", "void f(int) { g(\"}\", '{'); }", "int b;"]

@@ -15,7 +15,7 @@ from ..toolchain import cache_folder, cpu_features, has_python_headers, toolchai
 from .diagnostics import first_errors, is_machine_fault, speed_notes, spill_bytes
 from .extension import Compiled, Extension, Variant
 from .pruning import BUILDS, HEADERS, cache_limit_bytes, mark_used, prune
-from .shortcuts import PRECOMPILED_HEADER, precompilable_flags
+from .shortcuts import PRECOMPILED_HEADER, precompilable_flags, shadow_headers
 from .skew import skewed
 
 _LIBRARY_BYTES = 512 << 20
@@ -73,7 +73,8 @@ class Compiler:
         if flags is None:
             return None
         with_cuda = bool(extension.cuda_sources or extension.with_cuda)
-        folder = self._cache / HEADERS / content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda)
+        key = content_id(toolchain_id(hardware.device), cpu_features(), flags, with_cuda, PRECOMPILED_HEADER)
+        folder = self._cache / HEADERS / key
         header = folder / "torch/extension.h.gch"
         header.parent.mkdir(parents=True, exist_ok=True)
         mark_used(folder)
@@ -83,9 +84,9 @@ class Compiler:
                     self._fork_server.spawn("verify.build.jobs:precompile_header", Sandbox())
                 ) as child:
                     _ask(child, (flags, with_cuda, hardware), timeout_s)
-                    shutil.move(child.scratch / header.name, header.with_suffix(".part"))
+                    shutil.move(child.scratch / "main.o", header.with_suffix(".part"))
                 # A second #include of it looks for the plain header beside the precompiled one.
-                header.with_suffix("").write_text(PRECOMPILED_HEADER)
+                shadow_headers(folder, PRECOMPILED_HEADER)
                 os.replace(header.with_suffix(".part"), header)
         return folder if header.exists() else None
 

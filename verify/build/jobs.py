@@ -1,10 +1,8 @@
 """Runs the compilers, in a sandbox that sees no GPU."""
 
-import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -20,10 +18,11 @@ from ..process.supervisor import Context
 from .blame import Route, is_own_error
 from .extension import Extension
 from .intercept import aim_at, is_build_failure, stock_load_inline
-from .shortcuts import PRECOMPILED_HEADER, write_slim_headers
+from .shortcuts import PRECOMPILED_HEADER, operator_includes, shadow_headers, write_slim_headers
 from .split import Split, split
 
 _NAMELESS = "-UTORCH_EXTENSION_NAME"
+_NO_COLLECTING = "--param=ggc-min-heapsize=1500000"  # GCC would spend a sixth of its time collecting garbage.
 _LOG_BYTES = 1 << 20
 
 
@@ -54,12 +53,9 @@ def precompile_header(context: Context) -> None:
     os.nice(5)
     flags, with_cuda, hardware = context.channel.recv()
     aim_at(hardware)
-    (context.scratch / "torch").mkdir()
-    (context.scratch / "torch/extension.h").write_text(PRECOMPILED_HEADER)
-    as_header = [*flags, _NAMELESS, f"-I{context.scratch}", "-x c++-header"]
+    shadow_headers(context.scratch, PRECOMPILED_HEADER)
+    as_header = [*flags, _NAMELESS, _NO_COLLECTING, f"-I{context.scratch}", "-x c++-header"]
     _build({"name": "header", "cpp_sources": [], "extra_cflags": as_header, "with_cuda": with_cuda}, context.scratch)
-    with contextlib.suppress(FileNotFoundError):
-        shutil.move("main.o", "extension.h.gch")
     context.channel.send_bytes(b"")
 
 
@@ -67,17 +63,23 @@ def _shortcuts(
     extension: Extension, arguments: dict[str, Any], folder: Path, header: Path | None
 ) -> Iterator[tuple[Route, Callable[[], bool]]]:
     """The quickest first."""
+    torch_headers = Path(torch.__file__).parent / "include"
+    for_main, for_host = (
+        operator_includes(one, torch_headers) for one in (extension.cpp_sources, extension.cuda_sources)
+    )
+    if for_main is None:
+        header = None
     if header is not None:
         # A precompiled header is passed over unless the command line's macros are the same as when it was made.
         arguments = arguments | {
-            "extra_cflags": [*extension.extra_cflags, _NAMELESS, f"-I{header}"],
-            "cpp_sources": [f"#define TORCH_EXTENSION_NAME {extension.name}", *extension.cpp_sources],
+            "extra_cflags": [*extension.extra_cflags, _NAMELESS, _NO_COLLECTING, f"-I{header}"],
+            "cpp_sources": [f"{for_main}#define TORCH_EXTENSION_NAME {extension.name}", *extension.cpp_sources],
         }
-        halves = split("\n".join(extension.cuda_sources), extension.extra_cuda_cflags)
-        if halves is not None:
-            yield "split", partial(_build_apart, halves, arguments, folder)
+        halves = split("\n".join(extension.cuda_sources), extension.extra_cuda_cflags, "\n".join(extension.cpp_sources))
+        if halves is not None and for_host is not None:
+            yield "split", partial(_build_apart, halves, for_host, arguments, folder)
     slim = folder / "slim"
-    if write_slim_headers(extension, Path(torch.__file__).parent / "include", slim):
+    if write_slim_headers(extension, torch_headers, slim):
         flags = [*arguments["extra_cuda_cflags"], f"-I{slim}"]
         yield "slim", partial(_build, arguments | {"extra_cuda_cflags": flags}, folder)
     elif header is not None:
@@ -93,13 +95,10 @@ def _include_folders() -> list[str]:
     return [*cpp_extension.include_paths(), *cuda, sysconfig.get_path("include"), "/usr/include"]
 
 
-def _build_apart(halves: Split, arguments: dict[str, Any], folder: Path) -> bool:
-    (folder / "host.cpp").write_text(halves.host)
-    arguments = arguments | {
-        "no_implicit_headers": True,
-        "cpp_sources": ["#include <torch/extension.h>", *arguments["cpp_sources"]],
-        "cuda_sources": [halves.device],
-    }
+def _build_apart(halves: Split, operators: str, arguments: dict[str, Any], folder: Path) -> bool:
+    """The host half is compiled as one file with the bindings, so that PyTorch's templates are instantiated once."""
+    (folder / "host.cpp").write_text(f'#include <torch/extension.h>\n#include "main.cpp"\n{operators}{halves.host}')
+    arguments = arguments | {"no_implicit_headers": True, "cuda_sources": [halves.device]}
     if not _build(arguments, folder, "host.cpp"):
         return False
     if (complete := halves.instantiating(_undefined(folder / "host.o"))) != halves.device:
@@ -116,12 +115,12 @@ def _undefined(binary: Path) -> list[str]:
     return [line.rstrip().rpartition(" ")[0] for line in listed.splitlines()]
 
 
-def _build(arguments: dict[str, Any], folder: Path, *more_files: str) -> bool:
+def _build(arguments: dict[str, Any], folder: Path, main_file: str = "main.cpp") -> bool:
     """PyTorch's own build, which is told neither to load the library nor to link what is not there."""
     stock_flags, stock_compile = cpp_extension._prepare_ldflags, cpp_extension._jit_compile
 
     def compile_all(name: str, sources: list[str], *args: Any, **kwargs: Any) -> Any:
-        return stock_compile(name, [*sources, *(str(folder / file) for file in more_files)], *args, **kwargs)
+        return stock_compile(name, [str(folder / main_file), *sources[1:]], *args, **kwargs)
 
     def link_flags(*args: Any, **kwargs: Any) -> list[str]:
         # A CPU-only PyTorch lacks these, and can still check a header-free CUDA kernel.

@@ -13,6 +13,10 @@ _COMMENT_OR_LITERAL = re.compile(rf"//(?:\\\n|[^\n])*|/\*.*?\*/|{_LITERAL}", re.
 _LEXEME = re.compile(rf"{_LITERAL}|^[ \t]*#(?:\\\n|[^\n])*|[{{}}();]", re.S | re.M)
 _TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\bnamespace\s+(?:torch|at|c10)\b")
 _TORCH_INCLUDE = re.compile(r'#\s*include\s*[<"](?:torch|ATen|c10|pybind11)/')
+_MAIN_INCLUDE = re.compile(r'#\s*include\s*[<"]torch/(?:extension|types)\.h')
+_COMES_ANYWAY = re.compile(
+    r"#\s*include\s*<(?:torch/extension\.h|cuda\.h|cuda_runtime\.h|vector|cstdint|cmath|optional)>"
+)
 _DEVICE_INCLUDE = re.compile(r'#\s*include\s*[<"](?:mma|cooperative_groups|cub/|cuda_pipeline|device_launch_par)')
 _UNSPLITTABLE = re.compile(r'__CUDACC|__NVCC|__CUDA_ARCH__|PYBIND11_MODULE|TORCH_LIBRARY|\bR"|\bnamespace\s*\w*\s*\{')
 _PLAIN_FLAG = re.compile(
@@ -28,7 +32,7 @@ _DEVICE_PRELUDE = "".join(
 _HALVES = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
 _MIXED = [("int", "unsigned"), ("long", "unsigned long"), ("long long", "unsigned long long"), ("float", "double")]
 _HOST_PRELUDE = (
-    "#include <torch/extension.h>\n#include <math.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
+    "#include <math.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
     + "".join(f"#define __CUDA_NO_{name}__\n" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS"))
     + "#define __CUDA_NO_BFLOAT16_CONVERSIONS__\n"
     + 'extern "C" unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, struct CUstream_st* = 0);\n'
@@ -47,6 +51,7 @@ _HOST_PRELUDE = (
 class Split:
     device: str
     host: str
+    """Without PyTorch's main headers, which the caller puts in front."""
     kernels: frozenset[str]
 
     def instantiating(self, undefined: Iterable[str]) -> str:
@@ -55,9 +60,12 @@ class Split:
         return self.device + "".join(f"\ntemplate __global__ {name};" for name in wanted)
 
 
-def split(source: str, cuda_flags: Iterable[str]) -> Split | None:
+def split(source: str, cuda_flags: Iterable[str], cpp_source: str = "") -> Split | None:
+    """The host half is to follow `cpp_source` in one file."""
     plain = all(_PLAIN_FLAG.fullmatch(flag.strip()) for flag in cuda_flags)
     if not plain or "<torch/extension.h>" not in source or _UNSPLITTABLE.search(source):
+        return None
+    if _may_lean_on(cpp_source, source):
         return None
     halves = _HALVES if re.search(r"half|bfloat16", source) else ""
     device, host, launchers, kernels = [_DEVICE_PRELUDE, halves], [_HOST_PRELUDE, halves], [], set()
@@ -65,7 +73,7 @@ def split(source: str, cuda_flags: Iterable[str]) -> Split | None:
         head = item.partition("{")[0]
         if item.startswith("#"):
             device += [] if _TORCH_INCLUDE.match(item) else [item]
-            host += [] if _DEVICE_INCLUDE.match(item) else [item]
+            host += [] if _DEVICE_INCLUDE.match(item) or _MAIN_INCLUDE.match(item) else [item]
         elif "__global__" in head:
             device.append(item)
             declaration = _BOUNDS.sub("", head).rstrip("; \n")
@@ -104,6 +112,22 @@ def top_level_items(source: str) -> Iterator[str]:
             start = lexeme.end()
     if rest := source[start:].strip():
         yield rest
+
+
+def _may_lean_on(cpp_source: str, source: str) -> bool:
+    """Whether `source` might compile only thanks to what `cpp_source` declares, which it can't see in a stock build."""
+    items = list(top_level_items(source))
+    for declared in top_level_items(cpp_source):
+        if declared.startswith("#"):
+            if declared not in items and not _COMES_ANYWAY.match(declared):
+                return True
+        elif name := re.match(r"[^=({]*?(\w+)\s*\(", declared):
+            first = next((item for item in items if re.search(rf"\b{name[1]}\b", item)), None)
+            if first and not re.search(rf"\b{name[1]}\s*\(", first.partition("{")[0]):
+                return True
+        elif declared not in items:
+            return True
+    return False
 
 
 def _without_device_methods(item: str) -> str:
