@@ -49,7 +49,7 @@ def main() -> None:
         for name, (layer, forward, shape) in (SHORT_CASES if options.short else CASES).items():
             shape = shape if options.device == "cuda" or name == "matmul" else (shape[0] // 16, *shape[1:])
             problem = Problem.from_code(TEMPLATE.format(layer, forward, shape))
-            timings = [verifier._ask_about(problem, "time_itself") for _ in range(options.tries)]
+            timings = [verifier._referee.ask_about(problem, "time_itself") for _ in range(options.tries)]
             print(f"{name:18} {statistics.median(one.candidate_ms for one in timings):8.3f} ms  {summary(timings)}")
             every += timings
     print(f"{'all':30} {summary(every)}")

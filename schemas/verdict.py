@@ -26,6 +26,8 @@ Status = Literal[
     "harness_error",
 ]
 NEVER_A_LABEL: frozenset[Status] = frozenset({"unverifiable", "harness_error"})
+HOPELESS_SLOWDOWN = 200.0
+"""The `most_slowdown` of searches and rewards."""
 
 
 class VerifySettings(Frozen):
@@ -37,6 +39,11 @@ class VerifySettings(Frozen):
     timeout_s: float = Field(default=30.0, gt=0)
     """For one call of the candidate."""
     build_timeout_s: float = Field(default=600.0, gt=0)
+    most_slowdown: float | None = Field(default=None, gt=1)
+    """A kernel that is so many times slower than PyTorch, and takes over a second, is given up as a `timeout`."""
+    lanes: int | None = Field(default=None, ge=1, le=16)
+    """How many candidates, of different problems, may be checked at once on one device. By default 1 on a CPU, and up
+    to 4 on a GPU."""
     allow_unconfined: bool = False
     """Run problems and candidates even where Linux cannot keep them from your files and the network."""
 
@@ -174,7 +181,7 @@ class Verdict(Frozen):
     """compute-sanitizer's finding; only when a winner is measured again on CUDA."""
     environment: Environment | None = None
     seconds: dict[str, float] = {}
-    """Where the time went. Every stage but "build" holds the device."""
+    """Where the time went. Every stage but "build" holds the device; lanes that share it split that time."""
 
     @model_validator(mode="after")
     def _measured_only_when_verified(self) -> Self:

@@ -85,6 +85,13 @@ class StandInJudge:
         self.name = ray.get_runtime_context().get_node_labels().get("kind", "Stand-in GPU")
         self.lost_problem = False
 
+    @property
+    def lanes(self):
+        return self.settings.lanes or 1
+
+    def another_lane(self):
+        return type(self)(self.seconds, self.diary, self.settings)
+
     def hardware(self):
         return hardware(self.settings.device, self.name)
 

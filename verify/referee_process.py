@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from ..schemas import Hardware, InputError, KernelgroveError, Qualification, Timing, Verdict, VerifySettings
 from .build.compiler import Compiler
 from .build.extension import Extension
+from .lanes import Lane
 from .locks import cpu_turn
 from .process.channel import send_files
 from .process.fork_server import Child, ForkServer
@@ -23,6 +24,7 @@ from .toolchain import cache_folder
 _MESSAGE_BYTES = 32 << 20
 _MOST_CANDIDATES = 8
 _FOR_A_CHILD = ("output", "ending", "is_compiling", "freeze", "thaw", "kill")
+_WAITS = ("work", "work_alone", "wait_for_memory")
 _ERRORS = {error.__name__: error for error in (InputError, DeviceTaken, UnfitDistribution)}
 _RESULTS: dict[str, TypeAdapter[Any]] = {
     "hardware": TypeAdapter(Hardware),
@@ -36,10 +38,15 @@ class RefereeProcess:
     """Starts the referee's candidates and builds for it. After any error it is to be closed."""
 
     def __init__(
-        self, fork_server: ForkServer, settings: VerifySettings, hardware: Hardware | None, folders: tuple[Path, ...]
+        self,
+        fork_server: ForkServer,
+        lane: Lane,
+        settings: VerifySettings,
+        hardware: Hardware | None,
+        folders: tuple[Path, ...],
     ) -> None:
         """It may read the `folders`, which hold problems and what lies beside them."""
-        self._fork_server, self._settings, self._hardware, self.folders = fork_server, settings, hardware, folders
+        self._fork_server, self._lane, self._settings, self._hardware = fork_server, lane, settings, hardware
         self._compiler = Compiler(fork_server)
         self._candidates: dict[int, Child] = {}
         self._numbers = itertools.count()
@@ -68,7 +75,7 @@ class RefereeProcess:
                     return result
                 started = time.monotonic()
                 self._serve(message["service"], *message["arguments"])
-                if message["service"] == "take_cpus":  # Which may have to wait for builds to end.
+                if message["service"] in _WAITS:
                     deadline += time.monotonic() - started
         except (EOFError, OSError):
             raise KernelgroveError(f"the reference's process {self.child.ending() or 'was lost'}") from None
@@ -107,12 +114,24 @@ class RefereeProcess:
             return getattr(self._candidates[arguments[0]], service)()
         if service == "compile" and self._hardware:
             extension, timeout_s = Extension(**arguments[0]), self._settings.build_timeout_s
-            return self._compiler.compile(extension, self._hardware, timeout_s, arguments[1])
+            with self._lane.resting():
+                return self._compiler.compile(extension, self._hardware, timeout_s, arguments[1])
+        if service == "is_in_the_way":
+            return self._lane.is_in_the_way()
+        if service == "has_company":
+            return self._lane.has_company
+        if service == "try_memory":
+            return self._lane.try_memory(float(arguments[0]))
         if service == "close":
             self._candidates.pop(arguments[0]).close()
-        elif service in ("take_cpus", "free_cpus"):
+        elif service == "wait_for_memory":
+            self._lane.wait_for_memory(float(arguments[0]))
+        elif service == "work":
             self._cpus.close()
-            if service == "take_cpus":
+            self._lane.work()
+        elif service == "work_alone":
+            self._lane.work_alone()
+            if self._settings.device == "cpu":
                 self._cpus.enter_context(cpu_turn(alone=True))
         else:
             raise ValueError(service)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..schemas import NEVER_A_LABEL, KernelgroveError, Problem, Verdict, VerifySettings
+from ..schemas.verdict import HOPELESS_SLOWDOWN
 from .client import VerifierClient
 from .replies import extract_code
 from .scoring import default_score
@@ -32,7 +33,10 @@ class KernelReward:
         deadline_s: float = 900.0,
     ) -> None:
         self.__name__ = "kernel_reward"
-        self._judge = Verifier(settings) if url is None else VerifierClient(url, token, deadline_s=deadline_s)
+        own = VerifySettings(
+            **{"most_slowdown": HOPELESS_SLOWDOWN} | (settings.model_dump(exclude_unset=True) if settings else {})
+        )
+        self._judge = Verifier(own) if url is None else VerifierClient(url, token, deadline_s=deadline_s)
         self._rules = settings.model_dump(include=set(_RULE_COLUMNS), exclude_unset=True) if settings else {}
         self._score = score
 

@@ -2,22 +2,22 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ..schemas import Hardware, KernelgroveError, Problem, Qualification, Verdict, VerifySettings
 from . import nvidia_tools
+from .asking import RefereeInLane
 from .build.builder import Build, Builder
 from .build.extension import Entry, Variant
-from .referee_process import RefereeProcess
-from .refusal import DeviceTaken, UnfitDistribution
+from .in_lanes import judge_in_lanes
+from .lanes import SharedDevice
+from .refusal import DeviceTaken
 from .toolchain import require_toolchain
 
-_MOST_FOLDERS = _MOST_BANNED = 32
+_MOST_LANES, _LANE_BYTES = 4, 16 << 30
 
 
 class Verifier:
@@ -27,31 +27,40 @@ class Verifier:
         self.settings = settings or VerifySettings()
         self._builder = Builder()
         self._fork_server = self._builder._fork_server
-        self._referee: RefereeProcess | None = None
-        self._folders: tuple[Path, ...] = ()
-        self._hardware: Hardware | None = None
+        self._referee = RefereeInLane(self._fork_server, self.settings, SharedDevice(), None)
+        self._other_lanes: list[Verifier] = []
+        self._lane_of: dict[str, int] = {}
         self._qualified: dict[str, Qualification] = {}
-        self._banned: dict[str, frozenset[str]] = defaultdict(frozenset)
+
+    @property
+    def lanes(self) -> int:
+        """How many verifiers are worth running on this device at once."""
+        hardware = self.hardware()
+        fitting = min(_MOST_LANES, hardware.memory_bytes // _LANE_BYTES, len(os.sched_getaffinity(0)) // 2)
+        return self.settings.lanes or (max(1, fitting) if hardware.device == "cuda" else 1)
+
+    def another_lane(self) -> "Verifier":
+        """A verifier for another thread. The two take turns on the device, so that neither disturbs a timing."""
+        other = Verifier(self.settings)
+        other._referee = RefereeInLane(other._fork_server, self.settings, self._referee.lane.device, self.hardware())
+        return other
 
     def hardware(self) -> Hardware:
-        if self._hardware is None:
-            self._fork_server.require_confinement(self.settings.allow_unconfined)
-            self._hardware = self._ask("hardware")
-        return self._hardware
+        return self._referee.hardware()
 
     def qualify(self, problem: Problem) -> Qualification:
         """Whether the problem can tell right from wrong here. A broken problem is an answer, not an error."""
         if problem.id not in self._qualified:
             hardware = self.hardware()
             try:
-                self._qualified[problem.id] = self._ask_about(problem, "qualify")
+                self._qualified[problem.id] = self._referee.ask_about(problem, "qualify")
             except KernelgroveError:
                 try:  # In a new process, so that only the problem can be to blame, if the device still answers.
-                    self._qualified[problem.id] = self._ask_about(problem, "qualify")
+                    self._qualified[problem.id] = self._referee.ask_about(problem, "qualify")
                 except DeviceTaken:
                     raise
                 except KernelgroveError as error:
-                    self._ask("hardware")
+                    self._referee.ask("hardware")
                     self._qualified[problem.id] = Qualification(
                         problem_id=problem.id,
                         hardware=hardware.name,
@@ -71,19 +80,11 @@ class Verifier:
         require_toolchain(hardware.device)
         pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 2 * (hardware.device == "cuda")))
         try:
-            waiting = {pool.submit(self._builder.build, *job, hardware, self.settings): n for n, job in enumerate(jobs)}
-            verdicts: dict[int, Verdict] = {}
-            warm = None
-            for number in range(len(jobs)):
-                while number not in verdicts:
-                    built = wait(waiting, return_when=FIRST_COMPLETED).done
-                    chosen = min(built, key=lambda one: (jobs[waiting[one]][0] != warm, waiting[one]))
-                    place = waiting.pop(chosen)
-                    warm, code = jobs[place]
-                    verdicts[place] = self.verify(warm, code, chosen.result())
-                    if verdicts[place].status == "harness_error":
-                        verdicts[place] = self.verify(warm, code, chosen.result())
-                yield verdicts.pop(number)
+            builds = [pool.submit(self._builder.build, *job, hardware, self.settings) for job in jobs]
+            wanted = min(self.lanes, len({problem.id for problem, _ in jobs}))
+            self._other_lanes += [self.another_lane() for _ in range(wanted - 1 - len(self._other_lanes))]
+            judges = [lane._verify_or_retry for lane in (self, *self._other_lanes)]
+            yield from judge_in_lanes(jobs, builds, judges, self._lane_of)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -98,12 +99,16 @@ class Verifier:
         if self.settings.device != "cuda":
             return {}
         build = build or self._builder.build(problem, code, self.hardware(), self.settings)
-        with self._start(nvidia_tools.counters_command(code), problem, self._entry(code, build, "quick")) as ncu:
-            self._ask("unload")
+        command, entry = nvidia_tools.counters_command(code), self._entry(code, build, "quick")
+        with self._start(command, problem, entry) as ncu, self._referee.making_room():
+            self._referee.lane.work_alone()
             return nvidia_tools.read_counters(ncu.finish()[1])
 
     def close(self) -> None:
-        self._dismiss()
+        while self._other_lanes:
+            self._other_lanes.pop().close()
+        self._lane_of.clear()
+        self._referee.close()
         self._builder.close()
 
     def __enter__(self) -> Self:
@@ -112,25 +117,33 @@ class Verifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _verify_or_retry(self, problem: Problem, code: str, build: Build) -> Verdict:
+        verdict = self.verify(problem, code, build)
+        return self.verify(problem, code, build) if verdict.status == "harness_error" else verdict
+
     def _judge(self, problem: Problem, code: str, build: Build | None, again: bool, compile_baseline: bool) -> Verdict:
-        hardware = self.hardware()
+        hardware, clock = self.hardware(), self._referee.lane.device.clock
         require_toolchain(hardware.device)
         try:
-            started = time.monotonic()
+            started = clock()
             qualification = self.qualify(problem)
-            qualifying_s = time.monotonic() - started
+            qualifying_s = clock() - started
             if not qualification.verifiable:
                 return Verdict(status="unverifiable", detail=qualification.reason or "")
             build = build or self._builder.build(problem, code, hardware, self.settings, stock=again)
             if build.verdict is not None:
                 return build.verdict
+            started, by_the_wall = clock(), time.monotonic()
             if again:
                 verdict = self._judge_again(problem, code, build, compile_baseline)
             else:
-                verdict = self._ask_about(problem, "judge", self._entry(code, build, "quick"), False, False)
+                verdict = self._referee.ask_about(problem, "judge", self._entry(code, build, "quick"), False, False)
         except KernelgroveError as error:
             return Verdict(status="harness_error", detail=str(error))
-        seconds = dict(verdict.seconds)
+        share = min(1, (clock() - started) / (time.monotonic() - by_the_wall))
+        seconds = {
+            stage: spent if stage == "build" else round(spent * share, 4) for stage, spent in verdict.seconds.items()
+        }
         for stage, spent in (("build", build._seconds), ("reference", qualifying_s)):
             seconds[stage] = round(seconds.get(stage, 0) + spent, 4)
         return verdict.model_copy(update={"seconds": seconds})
@@ -145,7 +158,9 @@ class Verifier:
         """Only a wrong result counts: the twin may fail to build or run slowly through no fault of the candidate's."""
         if "__shared__" not in code:
             return None
-        twin: Verdict | None = self._ask_about(problem, "judge", self._entry(code, build, "skewed"), False, False)
+        twin: Verdict | None = self._referee.ask_about(
+            problem, "judge", self._entry(code, build, "skewed"), False, False
+        )
         if twin is None or twin.status != "incorrect":
             return None
         cause = "it has a race, such as a missing __syncthreads(): it goes wrong once its warps fall out of step"
@@ -153,18 +168,18 @@ class Verifier:
 
     def _judge_again(self, problem: Problem, code: str, build: Build, compile_baseline: bool) -> Verdict:
         entry = self._entry(code, build, "stock")
-        self._ask("drop", problem.id)
+        self._referee.ask("drop", problem.id)
         if self.settings.device != "cuda":
-            return self._ask_about(problem, "judge", entry, True, compile_baseline)
+            return self._referee.ask_about(problem, "judge", entry, True, compile_baseline)
         with self._start(nvidia_tools.sanitizer_command(), problem, entry) as sanitizer:
-            verdict: Verdict = self._ask_about(problem, "judge", entry, True, compile_baseline)
+            verdict: Verdict = self._referee.ask_about(problem, "judge", entry, True, compile_baseline)
             if verdict.status != "verified":
                 return verdict
             if race := self._find_race(problem, code, build):
                 return race
             started = time.monotonic()
-            self._ask("unload")
-            finding, fault = nvidia_tools.read_sanitizer(*sanitizer.finish())
+            with self._referee.making_room():
+                finding, fault = nvidia_tools.read_sanitizer(*sanitizer.finish())
         seconds = verdict.seconds | {"sanitizer": round(time.monotonic() - started, 4)}
         if finding == "failed":
             detail = f"compute-sanitizer found a bad memory access:\n{fault}"
@@ -173,29 +188,3 @@ class Verifier:
 
     def _start(self, command: list[str], problem: Problem, entry: Entry) -> "closing[nvidia_tools.ToolRun]":
         return closing(nvidia_tools.ToolRun(self._fork_server, command, problem, entry, self.settings))
-
-    def _ask_about(self, problem: Problem, method: str, *arguments: object) -> Any:
-        """A distribution that proves unfit is left out when the next referee tries."""
-        if problem.folder and Path(problem.folder) not in self._folders:
-            self._folders = (*self._folders[-_MOST_FOLDERS:], Path(problem.folder))
-            self._dismiss()  # A sandbox cannot be widened.
-        while True:
-            try:
-                return self._ask(method, problem, self._banned[problem.id], *arguments)
-            except UnfitDistribution as unfit:
-                if str(unfit) in self._banned[problem.id] or len(self._banned[problem.id]) > _MOST_BANNED:
-                    raise KernelgroveError(f"the reference breaks on {unfit} inputs") from None
-                self._banned[problem.id] |= {str(unfit)}
-
-    def _ask(self, method: str, *arguments: object) -> Any:
-        self._referee = self._referee or RefereeProcess(self._fork_server, self.settings, self._hardware, self._folders)
-        try:
-            return self._referee.ask(method, *arguments)
-        except BaseException:
-            self._dismiss()
-            raise
-
-    def _dismiss(self) -> None:
-        if self._referee is not None:
-            self._referee.close()
-            self._referee = None

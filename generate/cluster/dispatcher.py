@@ -25,6 +25,7 @@ STRAGGLER_S = 20.0  # For the other judges to start, once one has.
 BACKLOG_PER_JUDGE = 32  # Builders rest while this many built candidates wait.
 CORES_PER_GPU = 2  # Kept free of builds, so that launches are not delayed.
 MOST_DEATHS = 3
+MOST_LANES = 32
 
 WorkerActor: Any = ray.remote(Worker)
 Seats = dict[Any, dict[str, Any]]  # The options for an actor, by GPU number or node.
@@ -44,14 +45,16 @@ class TaskDispatcher:
         self._settings, self._tools, self._most_gpus, self._say = settings, tools, most_gpus, say
         self.kinds: dict[str, Hardware] = {}
         self.longest_call_s: float | None = None
-        self._judges: dict[Warmth, str] = {}
+        self._judges: dict[Any, str] = {}
+        self._lanes: set[Warmth] = set()
         self._queues: dict[str, GroupedQueue] = defaultdict(GroupedQueue)
         self._builds: asyncio.Queue[PoolTask] = asyncio.Queue()
         self._room = asyncio.Event()
         self._seated: set[tuple[str, object]] = set()
         self._failed_starts = Counter[tuple[str, object]]()
         self._cannot_build: set[str] = set()
-        self._idle: dict[Any, bool] = {}
+        self._calls_out: dict[Any, int] = {}
+        """By actor. Its start counts as one."""
         self._assigned = Counter[str]()
         self._last_loss = -GRACE_S
         self._worker_timeout, self._last_change = worker_timeout, time.monotonic()
@@ -95,11 +98,15 @@ class TaskDispatcher:
                 self._nodes = await asyncio.to_thread(nodes)
 
     async def close(self) -> None:
-        closing = [actor.call.remote(lambda tool: tool.close()) for actor, idle in self._idle.items() if idle]
+        closing = [actor.close.remote() for actor, calls in self._calls_out.items() if not calls]
         if closing:
             await asyncio.to_thread(ray.wait, closing, num_returns=len(closing), timeout=5)
-        for actor in self._idle:
+        for actor in self._calls_out:
             ray.kill(actor)
+
+    def start_workers(self) -> None:
+        self._wants_judges.set()
+        self._wants_builders.set()
 
     async def choose_hardware(self) -> Hardware:
         """For a new problem: the kind of device with the fewest problems for each of its judges."""
@@ -117,8 +124,7 @@ class TaskDispatcher:
         """What the call returns, or None if no builder could make it, and the seconds that it queued."""
         task = PoolTask(problem_id, call)
         self._builds.put_nowait(task)
-        self._wants_builders.set()
-        self._wants_judges.set()
+        self.start_workers()
         self._turn_away()
         try:
             return await task.done, task.queued_s
@@ -154,8 +160,8 @@ class TaskDispatcher:
 
     def _seat(self, group: asyncio.TaskGroup, seat: Any, options: dict[str, Any], work: Work) -> None:
         async def occupy() -> None:
-            actor = WorkerActor.options(num_cpus=0, **options).remote()
-            self._idle[actor] = False
+            actor = WorkerActor.options(**{"num_cpus": 0, "max_concurrency": MOST_LANES} | options).remote()
+            self._calls_out[actor] = 1
             try:
                 await work(actor, seat, options)
             except* RayError as deaths:
@@ -165,7 +171,7 @@ class TaskDispatcher:
                     raise KernelgroveError(f"a judge keeps dying as it starts: {deaths.exceptions[0]}") from None
                 if self._failed_starts[seat] > 2 * MOST_DEATHS:
                     self._cannot_build.add(seat[1])
-            del self._idle[actor]
+            del self._calls_out[actor]
             ray.kill(actor)
             self._seated.discard(seat)
 
@@ -174,42 +180,53 @@ class TaskDispatcher:
             group.create_task(occupy())
 
     async def _judge(self, actor: Any, seat: Any, options: dict[str, Any]) -> None:
-        hardware = await actor.open_judge.remote(self._tools, self._settings)
-        if isinstance(hardware, KernelgroveError):
+        opened = await actor.open_judge.remote(self._tools, self._settings)
+        if isinstance(opened, KernelgroveError):
             self._failed_starts[seat] += 1
             # The GPU may still be held by what a killed judge left behind.
-            if isinstance(hardware, InputError) or self._failed_starts[seat] >= MOST_DEATHS:
-                raise hardware
+            if isinstance(opened, InputError) or self._failed_starts[seat] >= MOST_DEATHS:
+                raise opened
             return
-        self._failed_starts[seat], self._idle[actor] = 0, True
+        hardware, count = opened
+        self._failed_starts[seat] = self._calls_out[actor] = 0
         self._first_judge = self._first_judge or time.monotonic()
         self.kinds.setdefault(hardware.name, hardware)
-        warmth, queue = Warmth(), self._queues[hardware.name]
-        self._judges[warmth], self._last_change = hardware.name, time.monotonic()
+        self._judges[actor], self._last_change = hardware.name, time.monotonic()
+        lane_of: dict[str, Warmth] = {}
+        lanes = [Warmth(lane_of=lane_of) for _ in range(count)]
+        self._lanes.update(lanes)
         try:
-            while True:
-                task = await queue.take(warmth, self._judges)
-                self._room.set()
-                self._idle[actor] = False
-                try:
-                    await actor.__ray_ready__.remote()
-                except RayError:  # It died while it was idle, so this task is not to blame.
-                    queue.put(task)
-                    raise
-                await self._carry_out(actor, task, queue.put, self.longest_call_s)
-                self._idle[actor] = True
-        except RayError:
+            async with asyncio.TaskGroup() as group:
+                for number, lane in enumerate(lanes):
+                    group.create_task(self._feed(actor, number, lane, count))
+        except* RayError:
             self._say(f"A judge on {hardware.name} was lost; its work goes to the next one.")
             raise
         finally:
-            del self._judges[warmth]
+            del self._judges[actor]
+            self._lanes.difference_update(lanes)
             self._last_change = time.monotonic()
+
+    async def _feed(self, actor: Any, number: int, lane: Warmth, lanes: int) -> None:
+        queue = self._queues[self._judges[actor]]
+        while True:
+            task = await queue.take(lane, self._lanes)
+            self._room.set()
+            self._calls_out[actor] += 1
+            try:
+                await actor.__ray_ready__.remote()
+            except (RayError, asyncio.CancelledError):  # It died while it was idle, so this task is not to blame.
+                queue.put(task)
+                raise
+            # A call also waits for the other lanes.
+            await self._carry_out(actor, task, queue.put, self.longest_call_s and self.longest_call_s * lanes, number)
+            self._calls_out[actor] -= 1
 
     async def _builder(self, actor: Any, seat: Any, options: dict[str, Any]) -> None:
         if await actor.open_builder.remote(self._tools, self._settings.device):
             self._cannot_build.add(seat[1])
             return
-        self._failed_starts[seat], self._idle[actor] = 0, True
+        self._failed_starts[seat] = self._calls_out[actor] = 0
 
         async def thread() -> None:
             while True:
@@ -223,14 +240,19 @@ class TaskDispatcher:
                 threads.create_task(thread())
 
     async def _carry_out(
-        self, actor: Any, task: PoolTask, put_back: Callable[[PoolTask], None], limit_s: float | None = None
+        self,
+        actor: Any,
+        task: PoolTask,
+        put_back: Callable[[PoolTask], None],
+        limit_s: float | None = None,
+        lane: int = 0,
     ) -> None:
         if task.done.cancelled():
             return
         task.queued_s = time.monotonic() - task.placed
         try:
             async with asyncio.timeout(limit_s):
-                _settle(task, await actor.call.remote(task.call))
+                _settle(task, await actor.call.remote(task.call, lane))
         except TimeoutError:
             _settle(task, Overtime(f"it held a judge for more than {limit_s:g} s"))
             raise RayError("the judge is stuck") from None  # So it is replaced, as a dead one is.

@@ -57,6 +57,10 @@ class VerifierPool:
         """From now on, a judge that spends longer on one call is replaced, and that call fails."""
         self._dispatcher.longest_call_s = seconds
 
+    def start_workers(self) -> None:
+        """Now, and not with the first piece of work: they take several seconds."""
+        self._dispatcher.start_workers()
+
     async def serve(self) -> None:
         """Starts and replaces the actors until it is cancelled. Raises when the cluster cannot judge at all."""
         await self._dispatcher.serve()

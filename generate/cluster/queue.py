@@ -26,10 +26,15 @@ class PoolTask:
 
 @dataclass(eq=False)
 class Warmth:
-    """The problem that a judge has loaded, and how many tasks it has taken for it in a row."""
+    """The problem that a judge's lane has loaded, and how many tasks it has taken for it in a row."""
 
     problem_id: str | None = None
     streak: int = 0
+    lane_of: dict[str, "Warmth"] = field(default_factory=dict)
+    """Shared by the lanes of one judge. A problem stays in the lane that has calibrated its trials."""
+
+    def may_take(self, problem_id: str) -> bool:
+        return self.lane_of.get(problem_id, self) is self
 
 
 class GroupedQueue:
@@ -47,7 +52,7 @@ class GroupedQueue:
         self._filled.set()
 
     async def take(self, judge: Warmth, others: Collection[Warmth] = ()) -> PoolTask:
-        while not self._groups:
+        while not any(map(judge.may_take, self._groups)):
             self._filled.clear()
             await self._filled.wait()
         chosen = judge.problem_id
@@ -56,8 +61,8 @@ class GroupedQueue:
                 self._groups[chosen] = self._groups.pop(chosen)
             # Another judge will get to its own warm problem sooner than this one could load it.
             taken = {other.problem_id for other in others if other is not judge}
-            chosen = next((group for group in self._groups if group not in taken), next(iter(self._groups)))
-            judge.problem_id, judge.streak = chosen, 0
+            chosen = min(filter(judge.may_take, self._groups), key=taken.__contains__)
+            judge.problem_id, judge.streak, judge.lane_of[chosen] = chosen, 0, judge
         judge.streak += 1
         task = self._groups[chosen].popleft()
         if not self._groups[chosen]:

@@ -1,6 +1,5 @@
 """The actors that build and judge. They hold nothing that matters, so a dead one is simply replaced."""
 
-import functools
 import os
 import threading
 import traceback
@@ -26,19 +25,18 @@ class Tools:
 
 
 class Worker:
-    """Holds one Verifier or one Builder. Errors are returned, since Ray would wrap them if they were raised."""
+    """Holds a Verifier for each lane, or one Builder. Errors are returned, since Ray would wrap raised ones."""
 
     def __init__(self) -> None:
         restore_home()
-        self._tool: Any = None
-        self._open: Callable[[], Any] = lambda: None
+        self._lanes: list[Any] = []
 
     def open_judge(self, tools: Tools, settings: VerifySettings) -> Any:
         def start() -> Any:
             tools.require_toolchain(settings.device)
-            self._open = functools.partial(tools.verifier, settings)
-            self._tool = self._open()
-            return self._tool.hardware()
+            first = tools.verifier(settings)
+            self._lanes = [first, *(first.another_lane() for _ in range(first.lanes - 1))]
+            return first.hardware(), len(self._lanes)
 
         return _outcome(start)
 
@@ -48,17 +46,22 @@ class Worker:
             if device == "cuda":
                 os.nice(5)  # A judge's launches go before compilers. On a CPU the two take turns anyway.
             tools.require_toolchain(device)
-            self._tool = tools.builder()
+            self._lanes = [tools.builder()]
 
         return _outcome(start)
 
-    def call(self, work: Callable[[Any], Any]) -> Any:
+    def close(self) -> None:
+        for tool in self._lanes:
+            tool.close()
+
+    def call(self, work: Callable[[Any], Any], lane: int = 0) -> Any:
         def do() -> Any:
-            result = work(self._tool)
+            tool = self._lanes[lane]
+            result = work(tool)
             if isinstance(result, Verdict) and result.status == "unverifiable":
                 # A Verifier remembers that finding, so only a new one makes the next try a real one.
-                self._tool.close()
-                self._tool = self._open()
+                tool.close()
+                self._lanes[lane] = tool.another_lane()
             return result
 
         return _outcome(do)

@@ -29,6 +29,8 @@ async def admit(
 
     admitted = {one.id: logged.get(one.id) or (grown.get(one.id) if grows(one) else None) for one in problems}
     new = [problem for problem in problems if admitted[problem.id] is None]
+    if new:
+        context.pool.start_workers()
     if (untraced := sum(problem.graph is None for problem in new)) >= WORTH_SAYING:
         say(f"Tracing {untraced:,} new problems" + (", and growing their toy sizes." if any(map(grows, new)) else "."))
     for start in range(0, len(new), AT_ONCE):

@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 from ...schemas import InputError, KernelgroveError, Paused, Started, Stopped, package_version
 from ...schemas.paths import without_paths
 from ...schemas.search import Command
+from ...schemas.verdict import HOPELESS_SLOWDOWN
 from ..authors.model.batch import BatchFiles, read_replies
 from ..authors.model.interfaces import ModelAccess
 from ..authors.model.notices import Notices
@@ -160,11 +161,13 @@ def hold_run(
 
 
 def _started(settings: Settings, command: Command, before: list[Started], log: IndexedLog) -> Started:
+    # A score needs to know whether a kernel is right, however slow it is.
+    most_slowdown = HOPELESS_SLOWDOWN if command in ("run", "serve") else None
     started = Started(
         time=time.time(),
         command=command,
         kernelgrove=package_version(),
-        verify=settings.for_verifier(),
+        verify=settings.for_verifier().model_copy(update={"most_slowdown": most_slowdown}),
         settings=settings.for_log() if command in ("run", "eval") else {},
     )
     if {"run", "eval"} <= {command, *(each.command for each in before)}:

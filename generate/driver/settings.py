@@ -66,6 +66,7 @@ class Settings(SearchSettings, RequestSettings):
     compile_baseline: bool = True
     address: str | None = None
     gpus: int | None = Field(default=None, ge=1)
+    lanes: int | None = Field(default=None, ge=1, le=16)
     worker_timeout: float = Field(default=1800.0, gt=0)
     allow_unconfined: bool = False
 
@@ -108,6 +109,7 @@ class Settings(SearchSettings, RequestSettings):
             precision=self.precision,
             mode=self.mode,
             timeout_s=self.timeout,
+            lanes=self.lanes,
             allow_unconfined=self.allow_unconfined,
         )
 

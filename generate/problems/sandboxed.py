@@ -19,7 +19,7 @@ SECONDS_EACH = 120
 Answer = dict[str, Any]
 """What the task returned, or under "error" why it did not."""
 
-_LEAST_PER_PROCESS = 40
+_LEAST_PER_PROCESS = 8
 """Starting a process costs about as much as this many problems."""
 _MAX_ANSWER_BYTES = 16 << 20
 

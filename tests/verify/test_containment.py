@@ -95,7 +95,7 @@ def test_memory_is_limited(verifier):
 
 def test_a_killed_referee_is_a_harness_error_and_is_replaced(verifier, device):
     verifier.qualify(PROBLEM)
-    psutil.Process(verifier._referee.child.pid).kill()
+    psutil.Process(verifier._referee.process.child.pid).kill()
     assert verifier.verify(PROBLEM, candidate(device)).status == "harness_error"
     assert verifier.verify(PROBLEM, candidate(device)).status == "verified"
 

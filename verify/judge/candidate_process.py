@@ -26,6 +26,7 @@ class CandidateProcess:
         self._settings, self.child = settings, child
         self.child.channel.send(settings.device)
         self.containment: tuple[str, ...] | None = None
+        self.call_limit_s = settings.timeout_s
         self.round_trip_ms = 0.0
         self.last_ms = 0.0
         """How long the last answer took by the referee's clock, which the candidate cannot reach."""
@@ -52,7 +53,7 @@ class CandidateProcess:
 
     def ask(self, request: Command, file: int | None = None) -> Answer:
         # Importing and constructing are not calls, and may be slower than a short timeout for calls allows.
-        timeout_s = self._settings.timeout_s if isinstance(request, CallForward) else max(self._settings.timeout_s, 30)
+        timeout_s = self.call_limit_s if isinstance(request, CallForward) else max(self._settings.timeout_s, 30)
         started = time.perf_counter()
         self.lap_ms, self._lap_started = 0.0, None
         self.child.thaw()

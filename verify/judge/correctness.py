@@ -1,6 +1,7 @@
 """One candidate against the trials: the calls, and the checks on each."""
 
 import math
+from collections.abc import Callable
 
 from ...schemas import Errors, Hardware, KernelProfile, Precision
 from ..build.extension import Entry
@@ -29,6 +30,7 @@ class CorrectnessCheck:
         self.trials, self.reference, self.candidate = trials, trials.reference, candidate
         self._usual, self.frugal = trials, frugal
         self.head_start_ms, self.core = 0.0, current_core()
+        self.last_call_ms = 0.0
         self.precision: Precision = "fp32"
         self.stale_buffers: set[str] = set()
         self._unmatched: tuple[str, ...] = ()
@@ -64,9 +66,11 @@ class CorrectnessCheck:
             self.trials, self.reference = trials, trials.reference
             self._share_arena()
 
-    def check_all(self) -> None:
-        for trial in self.trials.checks(with_nudges=True):
+    def check_all(self, after_the_first: Callable[[Trial], None]) -> None:
+        for number, trial in enumerate(self.trials.checks(with_nudges=True)):
             self._check_watched(trial)
+            if not number:
+                after_the_first(trial)
         if not self._alone and not self._witnesses:
             raise Refusal("no_kernel", f"its kernels only copy or cast values, or change nothing. {_NOT_ITS_OWN}")
         first = self.trials.first()
@@ -94,6 +98,7 @@ class CorrectnessCheck:
         return answer
 
     def call(self, weights: WeightSet, manner: Manner, fenced_at: End | None = None, warm_up: bool = False) -> Answer:
+        self.reference.give_way()
         self._instantiate(weights)
         if self.frugal and manner != "timed":
             release_memory()
@@ -102,7 +107,9 @@ class CorrectnessCheck:
             self.reference.arena.clear(self.reference.output_slots)
         slots = self.reference.input_slots
         request = CallForward(weights.name, slots, manner, self.core, self.head_start_ms, fenced_at, warm_up)
-        return self.candidate.ask(request)
+        answer = self.candidate.ask(request)
+        self.last_call_ms = self.candidate.last_ms
+        return answer
 
     def deliver(self, buffers: tuple[str, ...] = (), release: bool = False) -> Answer:
         harsh = {weights for weights in self._instances if weights.change}

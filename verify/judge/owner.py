@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,6 +16,9 @@ class Owner:
 
     def __init__(self, channel: Connection) -> None:
         self._channel = channel
+        self.settle: Callable[[], None] = lambda: None
+        """Leaves the device quiet. Called before any wait, in which another lane may be timing."""
+        self._is_alone = False
 
     def tell(self, **message: object) -> None:
         self._channel.send_bytes(json.dumps(message).encode())
@@ -31,15 +34,33 @@ class Owner:
         return RemoteChild(self, number, Connection(receive_files(self._channel)[0]))
 
     def compile(self, extension: Extension, variant: Variant) -> Compiled:
+        self.settle()
         return self.ask("compile", extension.model_dump(), variant)
 
+    def give_way(self) -> None:
+        """To another lane that waits to time something."""
+        if not self._is_alone and self.ask("is_in_the_way"):
+            self.settle()
+            self.ask("work")
+
+    def try_memory(self, share: float) -> bool:
+        return self.ask("try_memory", share)
+
+    def wait_for_memory(self, share: float) -> None:
+        self.settle()
+        self.ask("wait_for_memory", share)
+
     @contextlib.contextmanager
-    def cpus_alone(self) -> Iterator[None]:
-        self.ask("take_cpus")
+    def alone(self) -> Iterator[None]:
+        """No other lane runs meanwhile, nor, on a CPU, any build."""
+        self.settle()
+        self.ask("work_alone")
+        self._is_alone = True
         try:
             yield
         finally:
-            self.ask("free_cpus")
+            self._is_alone = False
+            self.ask("work")
 
 
 class RemoteChild:

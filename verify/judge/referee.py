@@ -1,7 +1,6 @@
 """The process that owns a device: it keeps one problem warm and judges candidates, one at a time."""
 
 import contextlib
-import ctypes
 import gc
 import os
 import platform
@@ -17,6 +16,7 @@ from ...schemas import (
     Environment,
     Hardware,
     KernelgroveError,
+    KernelProfile,
     Problem,
     Qualification,
     Timing,
@@ -24,7 +24,6 @@ from ...schemas import (
     VerifySettings,
     package_version,
 )
-from ...schemas.varying import varying_sizes
 from ..build.extension import Entry
 from ..candidate.cupti import Cupti
 from ..device.arena import synchronize
@@ -32,23 +31,21 @@ from ..device.stopwatch import make_stopwatch
 from ..process.supervisor import Context
 from ..refusal import Refusal, UnfitDistribution
 from ..toolchain import compiler_version
-from .calibration import Trial
-from .candidate_process import CandidateOutOfMemory, CandidateProcess
+from .candidate_process import CandidateOutOfMemory
+from .candidate_supply import CandidateSupply
 from .correctness import CorrectnessCheck
 from .hardware import measure_hardware, release_memory, require_device, require_free_device
-from .owner import Owner, RemoteChild
-from .qualify import check_verifiable, describe
-from .reference import Reference
+from .loading import ProblemLoader
+from .owner import Owner
+from .qualify import describe
 from .sizes import SizedTrials, naming
-from .speedup import SpeedCheck
+from .speedup import SpeedCheck, require_pace
 from .statistics import over_sizes
 from .timing import HEAD_START_MS, Timer
 
 _KERNELS_SHOWN = 16
 _NOTES_SHOWN = 8
 _FRUGAL_SHARE = 0.1
-_SEEDS_TRIED = 3
-_RETRY_FOR_S = 30
 
 
 def main(context: Context) -> None:
@@ -65,6 +62,8 @@ def main(context: Context) -> None:
         try:
             referee = referee or Referee(settings, hardware, owner, context.scratch)
             result = getattr(referee, method)(*arguments)
+            if owner.ask("has_company"):
+                owner.settle()
             owner.tell(result=result and result.model_dump())
         except (UnfitDistribution, KernelgroveError) as error:
             return owner.tell(error=type(error).__name__, text=str(error))
@@ -80,18 +79,16 @@ class Referee:
     def __init__(self, settings: VerifySettings, hardware: Hardware | None, owner: Owner, folder: Path) -> None:
         require_device(settings.device)
         torch.set_grad_enabled(False)
-        self._settings, self._owner, self._folder = settings, owner, folder
+        self._settings, self._owner = settings, owner
         self._stopwatch = make_stopwatch(settings.device)
+        self._candidates = CandidateSupply(owner, settings)
         if settings.device == "cuda":
             Cupti().attach_and_detach()
         if hardware is None:
-            with self._quiet():
+            with owner.alone():
                 hardware = measure_hardware(settings.device, self._stopwatch)
         self._hardware = hardware
-        self._warm: SizedTrials | None = None
-        self._calibrated: dict[str, SizedTrials] = {}
-        self._spare: CandidateProcess | None = None
-        self._dying: list[RemoteChild] = []
+        self._problems = ProblemLoader(settings, hardware.memory_bytes, owner, folder)
 
     def hardware(self) -> Hardware:
         return self._hardware
@@ -99,8 +96,8 @@ class Referee:
     def qualify(self, problem: Problem, banned: frozenset[str]) -> Qualification:
         may_pass_later = False
         try:
-            trials = self._load(problem, banned, qualified=False)
-            with self._quiet():
+            trials = self._problems.load(problem, banned, qualified=False)
+            with self._candidates.alone():
                 return describe(trials, self._hardware.name, self._stopwatch)
         except UnfitDistribution:
             raise
@@ -133,13 +130,12 @@ class Referee:
     ) -> Verdict | None:
         """A skewed entry is only checked, and gets None if it is right."""
         seconds: dict[str, float] = defaultdict(float)
-        containment: tuple[str, ...] = ()
         for short_of_memory in (False, True):
             with _stage(seconds, "start"):
-                candidate = self._next_candidate()
+                candidate = self._candidates.next()
             try:
                 with _stage(seconds, "reference"):
-                    trials = self._load(problem, banned, qualified=True)
+                    trials = self._problems.load(problem, banned, qualified=True)
                     if short_of_memory:
                         trials.forget_tensors()
                 frugal = short_of_memory or trials.floor_bytes > _FRUGAL_SHARE * self._hardware.memory_bytes
@@ -156,47 +152,41 @@ class Referee:
                     verdict = Verdict(status="harness_error", detail=f"on new seeds, {refusal.detail}")
                 break
             finally:
-                candidate.child.kill()
-                self._bury()
-                self._dying.append(candidate.child)
-                containment = candidate.containment or ()
+                self._candidates.end_current()
                 seconds["build"] += candidate.build_seconds
-            self._bury()
+            self._candidates.bury()
             gc.collect()
             release_memory()
         if verdict is None:
             return None
         seconds["load"] = max(0, seconds["load"] - seconds["build"])
         rounded = {stage: round(spent, 4) for stage, spent in seconds.items()}
-        return verdict.model_copy(update={"environment": self._environment(containment), "seconds": rounded})
+        return verdict.model_copy(
+            update={"environment": self._environment(candidate.containment or ()), "seconds": rounded}
+        )
 
     def time_itself(self, problem: Problem, banned: frozenset[str]) -> Timing:
         """Times a problem that also defines `ModelNew` against itself, to show the timing's noise and bias."""
-        candidate = self._next_candidate()
-        with contextlib.closing(candidate.child):
-            checks = CorrectnessCheck(self._load(problem, banned, qualified=True).usual, candidate, frugal=False)
+        candidate = self._candidates.next()
+        try:
+            checks = CorrectnessCheck(
+                self._problems.load(problem, banned, qualified=True).usual, candidate, frugal=False
+            )
             checks.load(Entry(code=problem.code, compiled=[]), self._hardware, self._owner)
             own = checks.trials.own()
             assert own is not None
             checks.check(own, "traced")
             checks.head_start_ms = HEAD_START_MS
-            with self._quiet():
+            with self._candidates.alone():
                 return Timer(checks, own, self._stopwatch, self._hardware, with_compiled=False).run(thorough=False)
+        finally:
+            self._candidates.end_current()
 
     def drop(self, problem_id: str) -> None:
-        """Forget a problem's seeds."""
-        self.unload()
-        self._calibrated.pop(problem_id, None)
+        self._problems.drop(problem_id)
 
     def unload(self) -> None:
-        self._bury()
-        if self._warm is not None:
-            self._warm.detach()
-            self._warm = None
-        gc.collect()
-        release_memory()
-        with contextlib.suppress(AttributeError):
-            ctypes.CDLL(None).malloc_trim(0)
+        self._problems.unload()
 
     def _judge(
         self,
@@ -209,26 +199,24 @@ class Referee:
     ) -> Verdict | None:
         with _stage(seconds, "start"):
             checks.candidate.wait_until_ready()
-            self._spare = self._spare or CandidateProcess(self._owner.start_candidate(), self._settings)
+            self._candidates.start_spare()
             if checks.frugal:
-                self._bury()
+                self._candidates.bury()
         with _stage(seconds, "load"):
             checks.load(entry, self._hardware, self._owner)
         for trials in sized:
             with _stage(seconds, "check"), naming(trials.sizes):
                 checks.turn_to(trials)
-                checks.check_all()
+                checks.check_all(lambda first: require_pace(checks, first, self._stopwatch, self._candidates))
         if entry.variant == "skewed":
             return None
         timings = []
         for trials in filter(sized.is_timed, reversed([*sized])):
             with naming(trials.sizes):
                 checks.turn_to(trials)
-                timing, timed = self._time(checks, thorough, compile_baseline, seconds)
+                timing, kernels = self._time(checks, thorough, compile_baseline, trials is sized.usual, seconds)
             timings.append((trials.sizes, timing))
         timing = over_sizes(timings)
-        with _stage(seconds, "profile"):
-            kernels = checks.profile(timed)
         with _stage(seconds, "check"):
             if late := checks.trials.late():
                 checks.check(late, "timed")
@@ -247,61 +235,20 @@ class Referee:
         )
 
     def _time(
-        self, checks: CorrectnessCheck, thorough: bool, compile_baseline: bool, seconds: dict[str, float]
-    ) -> tuple[Timing, Trial]:
+        self, checks: CorrectnessCheck, thorough: bool, compile_baseline: bool, profile: bool, seconds: dict[str, float]
+    ) -> tuple[Timing, tuple[KernelProfile, ...]]:
         with _stage(seconds, "check"):
             speed = SpeedCheck(checks, self._stopwatch, self._hardware)
         if compile_baseline:
             with _stage(seconds, "torch_compile"):
                 speed.add_compiled_baseline()
         with _stage(seconds, "start"):
-            # Neither the last process, going, nor the next, coming, may disturb the timing.
-            self._bury()
-            with contextlib.suppress(Refusal):
-                assert self._spare is not None
-                self._spare.wait_until_ready()
-        with self._quiet(), _stage(seconds, "time"):
-            return speed.run(thorough)
-
-    def _load(self, problem: Problem, banned: frozenset[str], qualified: bool) -> SizedTrials:
-        """Only trials that can tell right from wrong are kept. Unlucky weights can make a problem constant."""
-        if self._warm is not None and self._warm.usual.reference.problem.id == problem.id:
-            return self._warm
-        try:
-            ranges = varying_sizes(problem.code)
-        except ValueError as error:
-            raise Refusal("unverifiable", str(error)) from None
-        until = time.monotonic() + _RETRY_FOR_S
-        for tries_left in reversed(range(_SEEDS_TRIED)):
-            self.unload()
-            trials = self._calibrated.get(problem.id) or SizedTrials(ranges, banned)
-            reference = Reference(problem, self._settings, self._folder, trials.weights_seed)
-            self._warm, has_weights = trials, reference.has_weights
-            try:
-                trials.attach(reference, self._hardware.memory_bytes)
-                del reference
-                if problem.id not in self._calibrated:
-                    check_verifiable(trials, qualified)
-                break
-            except UnfitDistribution:
-                raise  # On a poisoned device, freeing memory would fail too, and hide which distribution to ban.
-            except BaseException as error:
-                self.unload()
-                if not (isinstance(error, Refusal) and has_weights and tries_left and time.monotonic() < until):
-                    raise
-        self._calibrated[problem.id] = trials
-        return trials
-
-    def _next_candidate(self) -> CandidateProcess:
-        candidate, self._spare = self._spare or CandidateProcess(self._owner.start_candidate(), self._settings), None
-        return candidate
-
-    def _bury(self) -> None:
-        while self._dying:
-            self._dying.pop().close()
-
-    def _quiet(self) -> contextlib.AbstractContextManager[None]:
-        return self._owner.cpus_alone() if self._settings.device == "cpu" else contextlib.nullcontext()
+            self._candidates.settle()
+        with self._candidates.alone():
+            with _stage(seconds, "time"):
+                timing, timed = speed.run(thorough)
+            with _stage(seconds, "profile"):
+                return timing, checks.profile(timed) if profile else ()
 
     def _environment(self, containment: tuple[str, ...]) -> Environment:
         return Environment(

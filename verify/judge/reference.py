@@ -38,7 +38,11 @@ def secret_seed() -> int:
 
 
 class Reference:
-    def __init__(self, problem: Problem, settings: VerifySettings, folder: Path, weights_seed: int) -> None:
+    def __init__(
+        self, problem: Problem, settings: VerifySettings, folder: Path, weights_seed: int, give_way: Callable[[], None]
+    ) -> None:
+        """`give_way` is called between steps, where this process may be paused."""
+        self.give_way = give_way
         self.problem, self.settings, self.device = problem, settings, settings.device
         torch.set_default_dtype(torch.float32)
         torch.backends.cudnn.benchmark = False
@@ -158,6 +162,7 @@ class Reference:
         return copy.deepcopy(self.model(weights)).double()
 
     def call_in_float64(self, model: Any, inputs: Tensors) -> Tensors:
+        self.give_way()
         wide = {
             name: one.to(torch.float64 if one.is_floating_point() else one.dtype, copy=True)
             for name, one in inputs.items()
@@ -177,6 +182,7 @@ class Reference:
     @contextlib.contextmanager
     def prepared(self, weights: WeightSet, arithmetic: Arithmetic) -> Iterator[Any]:
         """The model under the given settings. Its buffers are put back afterwards, so that every run starts alike."""
+        self.give_way()
         by_default = arithmetic == "eager" and self.settings.precision != "fp32"
         allow_tf32(products=arithmetic == "tf32", convolutions=arithmetic == "tf32" or by_default)
         model = self.model(weights)

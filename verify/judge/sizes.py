@@ -13,10 +13,15 @@ from ..refusal import Refusal, UnfitDistribution
 from .reference import Reference, secret_seed
 from .trials import TrialSet
 
+_WHILE_UNKNOWN = 0.15
+_CONTEXT_BYTES = 2 << 30
+
 
 class SizedTrials:
     def __init__(self, ranges: Mapping[str, SizeRange], banned: frozenset[str]) -> None:
         self.weights_seed = secret_seed()
+        self.memory_share = _WHILE_UNKNOWN
+        """Of the device's memory, for both sides of a verdict."""
         self.ranges, self.usual = dict(ranges), TrialSet(banned, _each(ranges, lambda one: one.usual))
         wanted = {_key(sizes): sizes for sizes in (*timed_sizes(ranges), *secret_sizes(ranges))}
         del wanted[_key(self.usual.sizes)]
@@ -39,6 +44,10 @@ class SizedTrials:
         for trials in self.others:
             with naming(trials.sizes):
                 trials.attach(_resized(reference, trials.sizes), share)
+        # A float64 run takes twice what a plain one does, and the candidate and the comparison as much again.
+        peak = torch.cuda.max_memory_allocated() if reference.device == "cuda" else self.floor_bytes
+        needed = _CONTEXT_BYTES + 4 * peak + 2 * self.floor_bytes + sum(trials.cache_bytes for trials in self)
+        self.memory_share = needed / memory_bytes
 
     def detach(self) -> None:
         for trials in self:

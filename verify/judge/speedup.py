@@ -2,12 +2,15 @@
 
 from ...schemas import Device, Hardware, Timing
 from ..device.stopwatch import Stopwatch
+from ..refusal import Refusal
 from .calibration import Trial
+from .candidate_supply import CandidateSupply
 from .correctness import CorrectnessCheck
 from .timing import HEAD_START_MS, Timer, compiles
 
 # A single call that is slower than on the problem's own draw by less than this share, plus these ms, is noise.
 _NOISE: dict[Device, tuple[float, float]] = {"cuda": (0.03, 0.001), "cpu": (0.15, 0.015)}
+_LEAST_DEADLINE_S = 1.0
 
 
 class SpeedCheck:
@@ -52,10 +55,36 @@ class SpeedCheck:
         return Timer(self._checks, self._trials[kind], self._stopwatch, self._hardware, self._with_compiled)
 
     def _screen(self, trial: Trial, warm_up: bool = False) -> float:
-        checks, reference = self._checks, self._checks.reference
-        ms = checks.check(trial, "timed", warm_up=warm_up).ms
-        if trial.eager_ms is None:
-            with reference.prepared(trial.weights, "eager") as model:
-                arguments = reference.arguments_from(reference.own_copies(checks.trials.staged()))
-                trial.eager_ms = self._stopwatch(lambda: model(*arguments), HEAD_START_MS)[1]
+        ms = self._checks.check(trial, "timed", warm_up=warm_up).ms
+        _time_eager(self._checks, trial, self._stopwatch)
         return ms
+
+
+def require_pace(checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch, supply: CandidateSupply) -> None:
+    """Gives up a kernel that is hopelessly slow. Its first call may have been setting up, so the second decides."""
+    settings, candidate = checks.reference.settings, checks.candidate
+    if settings.most_slowdown is None or checks.last_call_ms < 1e3 * _LEAST_DEADLINE_S:
+        return
+    with supply.alone():
+        eager_ms = _time_eager(checks, trial, stopwatch)
+        deadline_s = max(_LEAST_DEADLINE_S, settings.most_slowdown * eager_ms / 1e3)
+        if deadline_s < min(checks.last_call_ms / 1e3, settings.timeout_s):
+            candidate.call_limit_s = deadline_s
+            try:
+                checks.check(trial, "timed")
+            except Refusal as refusal:
+                if refusal.status != "timeout":
+                    raise
+                took = f"a call takes over {deadline_s:.3g} s, and PyTorch's takes {eager_ms:.3g} ms"
+                raise Refusal("timeout", f"its first result was right, but it is far too slow: {took}") from None
+            candidate.call_limit_s = settings.timeout_s
+
+
+def _time_eager(checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch) -> float:
+    """One call, on the trial's inputs, which are staged."""
+    if trial.eager_ms is None:
+        reference = checks.reference
+        with reference.prepared(trial.weights, "eager") as model:
+            arguments = reference.arguments_from(reference.own_copies(checks.trials.staged()))
+            trial.eager_ms = stopwatch(lambda: model(*arguments), HEAD_START_MS)[1]
+    return trial.eager_ms

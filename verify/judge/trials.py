@@ -23,6 +23,7 @@ from .weight_sets import INITIAL, TRAINED, WeightSet, loud, scaled
 Option = tuple[Distribution, WeightSet]
 
 _CACHE_SHARE = {"cuda": 0.45, "cpu": 0.1}
+_USUAL_TRIALS = 16
 _MOST_NUDGES = 3
 _MOST_PADDINGS = 6
 _ZERO = Distance(0, 0)
@@ -61,6 +62,8 @@ class TrialSet:
         # Room is kept for the float64 run and for the candidate, which both need several times the tensors' size.
         self._room = memory_bytes * _CACHE_SHARE[reference.device] - 2.5 * reference.floor_bytes
         self._sizes = inputs, results
+        self.cache_bytes = max(0, min(self._room, _USUAL_TRIALS * results))
+        """About as much as its tensors will take."""
 
     def detach(self) -> None:
         self.forget_tensors()

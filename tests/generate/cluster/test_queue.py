@@ -25,3 +25,10 @@ def test_judges_take_different_problems_until_only_one_is_left():
 
 def test_a_busy_problem_starves_no_other():
     assert taken("a" * 500 + "bc", [Warmth()], LONGEST_STREAK + 3) == "a" * LONGEST_STREAK + "bca"
+
+
+def test_a_problem_stays_in_the_lane_that_took_it_first():
+    lane_of = {}
+    first, second = Warmth(lane_of=lane_of), Warmth(lane_of=lane_of)
+    assert taken("abc", [first, second, second], 3) == "abc"
+    assert taken("abb", [second, second, first], 3) == "bba"
