@@ -16,6 +16,7 @@ KERNEL_TOKENS = 2500
 IDEA_TOKENS = 150
 FACTS_TOKENS = 500
 HISTORY_TOKENS = 1000
+SHORT_PROMPT_TOKENS = 200
 FAILING_SHARE = 0.5
 
 
@@ -42,9 +43,15 @@ def dry_run(out: str | Path, settings: Settings | None = None, *, listener: List
             settings = continued(settings, run.binding_commands(), say)
     problems = choose_problems(settings, Path(out), say)
     templates = load_templates(settings.prompts)
-    system = sum(len(templates[f"{name}.jinja"]) for name in ("system", "hardware", settings.backend or "cuda"))
-    stable = FACTS_TOKENS + (system + sum(len(each.code) for each in problems) / len(problems)) / CHARS_PER_TOKEN
-    examples = KERNEL_TOKENS * min(settings.examples, len(problems) - 1 + len(settings.bank))
+    stable = sum(len(each.code) for each in problems) / len(problems) / CHARS_PER_TOKEN
+    if guided := settings.style == "guided":
+        system = sum(len(templates[f"{name}.jinja"]) for name in ("system", "hardware", settings.backend or "cuda"))
+        stable += FACTS_TOKENS + system / CHARS_PER_TOKEN
+    else:
+        stable += SHORT_PROMPT_TOKENS
+    examples = guided * KERNEL_TOKENS * min(settings.examples, len(problems) - 1 + len(settings.bank))
+    # A chat holds every kernel from the translation on, which is half of the rounds on average.
+    parent_tokens = KERNEL_TOKENS * ((settings.rounds + 1) / 2 if settings.style == "chat" else 1)
 
     first_parents = min(settings.beam, settings.translations + len(settings.start))
     parents = first_parents + (settings.rounds - 1) * settings.beam if settings.rounds else 0
@@ -55,12 +62,18 @@ def dry_run(out: str | Path, settings: Settings | None = None, *, listener: List
 
     # For one search on each problem: the model, and its prompt and completion tokens.
     spending: list[tuple[str, float, float]] = []
+    idea_requests = 0
     for number in range(settings.searches if settings.model else 0):
         model = settings.model[number % len(settings.model)]
-        to_write = written * (stable + examples) + implemented * KERNEL_TOKENS + repaired * (stable + KERNEL_TOKENS)
-        to_think = parents * (stable + examples + KERNEL_TOKENS + HISTORY_TOKENS)
+        thinker = settings.idea_model or model
+        # A guided request gives all of a parent's ideas. Else each has its own, or comes in one reply with its kernel.
+        asked = parents if guided else parents * settings.ideas * (thinker != model)
+        ideas = parents * settings.ideas * (1 if asked else settings.branches)
+        to_write = written * (stable + examples) + implemented * parent_tokens + repaired * (stable + KERNEL_TOKENS)
+        to_think = asked * (stable + examples + parent_tokens + guided * HISTORY_TOKENS)
         spending.append((model, to_write, (written + repaired) * KERNEL_TOKENS))
-        spending.append((settings.idea_model or model, to_think, parents * settings.ideas * IDEA_TOKENS))
+        spending.append((thinker, to_think, ideas * IDEA_TOKENS))
+        idea_requests += asked * len(problems)
     costs = [settings.of_model(model).cost(round(asked), round(answered)) for model, asked, answered in spending]
     searches = len(problems) * settings.searches
     asking = searches if settings.model else 0
@@ -68,8 +81,8 @@ def dry_run(out: str | Path, settings: Settings | None = None, *, listener: List
         problems=len(problems),
         searches=searches,
         candidates=round(searches * (written + repaired)),
-        requests=round(asking * (parents + written + repaired)),
-        most_requests=asking * (parents + written * (1 + repairs)),
+        requests=idea_requests + round(asking * (written + repaired)),
+        most_requests=idea_requests + asking * written * (1 + repairs),
         prompt_tokens=round(len(problems) * sum(asked for _, asked, _ in spending)),
         completion_tokens=round(len(problems) * sum(answered for _, _, answered in spending)),
         cost=None if None in costs else round(len(problems) * sum(filter(None, costs)), 2),
