@@ -2,7 +2,7 @@
 
 import pytest
 from candidate_kit import ELEMENTWISE, TRITON_RELU, candidate, problem
-from kernelgrove.verify import gpu_count
+from kernelgrove.verify import Problem, gpu_count
 
 pytestmark = pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
 RELU_PROBLEM = problem("return x.relu()", "torch.rand(1024, 4096)")
@@ -128,3 +128,12 @@ def test_a_winner_that_reads_out_of_bounds_fails_its_recheck(verifier):
 
 def test_nsight_compute_counters(verifier):
     assert 0 < verifier.counters(RELU_PROBLEM, candidate("cuda"))["kernel"]["occupancy_percent"] <= 100
+
+
+def test_a_tensor_for_the_constructor_is_moved_to_the_gpu(verifier):
+    code = problem("return x * self.gain").code.replace("__init__(self):", "__init__(self, gain):")
+    code = code.replace("__init__()", "__init__()\n        self.gain = gain").replace(
+        "return []", "return [torch.ones(1) * 3]"
+    )
+    facts = verifier.qualify(Problem.from_code(code))
+    assert facts.verifiable, facts.reason

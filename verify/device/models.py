@@ -26,7 +26,9 @@ def construct(make: Callable[..., Any], arguments: Sequence[Any], seed: int, bor
         return instantiate(make, arguments).to(device)
     try:
         with torch.device(born_on):
-            return instantiate(make, arguments).to(device)
+            # `.to` would miss a tensor that the model keeps as a plain attribute.
+            moved = [one.to(born_on) if torch.is_tensor(one) else one for one in arguments]
+            return instantiate(make, moved).to(device)
     except (TypeError, RuntimeError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
