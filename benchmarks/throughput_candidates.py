@@ -84,19 +84,17 @@ def classic(code: str) -> str:
     """The same kernels behind <torch/extension.h> and pybind."""
     declarations, definitions, names = [], [], []
     for name, parameters in re.findall(r'extern "C" int (\w+)\(\s*cudaStream_t stream,([^)]*)\)', code):
-        kinds = [parameter.rpartition("*")[0].strip() for parameter in parameters.split(",")]
-        head = f"void {name}_op({', '.join(f'torch::Tensor t{i}' for i in range(len(kinds)))})"
-        pointers = ", ".join(f"({kind}*)t{i}.data_ptr()" for i, kind in enumerate(kinds))
+        kinds = ["cudaStream_t", *(parameter.rpartition(" ")[0].strip() for parameter in parameters.split(","))]
+        head = f"int {name}_op({', '.join(f'int64_t a{i}' for i in range(len(kinds)))})"
         declarations.append(f"{head};")
-        definitions.append(f'{head} {{ TORCH_CHECK({name}(0, {pointers}) == 0, "launch failed"); }}')
+        definitions.append(f"{head} {{ return {name}({', '.join(f'({kind})a{i}' for i, kind in enumerate(kinds))}); }}")
         names.append(f"{name}_op")
     flags = re.search(r"extra_cuda_cflags=(\[.*?\])", code)
     source = f'"#include <torch/extension.h>\\n" + SOURCE + {" ".join(definitions)!r}'
     load = f"lib = load_inline('classic', {' '.join(declarations)!r}, {source}, functions={names}, "
     load += f"extra_cuda_cflags={flags[1] if flags else []})\n"
-    launch = "def launch(kernel, *tensors):\n    kernel(*[t.contiguous() for t in tensors])\n\n\nclass ModelNew"
-    code = re.sub(r"lib = ctypes.CDLL\(\n.*?\n\)\n", lambda _: load, code, count=1, flags=re.S)
-    return re.sub(r"\blib\.(run_\w+)", r"lib.\1_op", code).replace("class ModelNew", launch, 1)
+    code = re.sub(r"lib = ctypes.CDLL\(\n.*?\n\)\n(lib\.[^\n]*\n)*", lambda _: load, code, count=1, flags=re.S)
+    return re.sub(r"\blib\.(run_\w+)", r"lib.\1_op", code)
 
 
 def _plain(problem: Problem, block: int) -> str:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy
 
 from .formulas import COMPARISONS, INFIX, REDUCERS
-from .graph import C_TYPES, Buffer, Expr, Load, Op, Reduce, loads
+from .graph import C_TYPES, HALVES, Buffer, Expr, Load, Op, Reduce, loads
 from .layout import Layout, terms
 from .schedule import Kernel, Store
+from .sizes import Dim, common_factor, greatest
 
 LONG_EXPRESSION = 70
 
@@ -32,7 +33,7 @@ def results_of(reduce: Reduce, state: str) -> Iterator[tuple[str, str, str]]:
 
 
 def parameters(kernel: Kernel) -> dict[str, str]:
-    """Each pointer's type, by name, in the order that `forward` passes them."""
+    """Each pointer's type, by name, in the order that `forward` passes them. The kernel's symbols come first."""
     found = {buffer.name: f"const {C_TYPES[buffer.dtype]}*" for buffer in kernel.inputs}
     found |= {buffer.name: f"{C_TYPES[buffer.dtype]}*" for buffer in kernel.outputs}
     if kernel.splits > 1:
@@ -45,9 +46,19 @@ def signature(head: str, items: Sequence[str]) -> str:
     return line if len(line) <= 110 else f"{head}(\n    " + ",\n    ".join(items) + ")"
 
 
-def run_length(layouts: Iterable[Layout], total: int) -> int:
+def to_float(buffer: Buffer, text: str) -> str:
+    if buffer.dtype in HALVES:
+        return f"from_{HALVES[buffer.dtype]}({text})"
+    return text if buffer.dtype == "float32" else f"float({text})"
+
+
+def from_float(buffer: Buffer | None, text: str) -> str:
+    return f"to_{HALVES[buffer.dtype]}({text})" if buffer and buffer.dtype in HALVES else text
+
+
+def run_length(layouts: Iterable[Layout], total: Dim) -> Dim:
     """How many consecutive positions, from any multiple of this, each layout covers with a single stride."""
-    return math.gcd(total, *(layout[-1][0] for layout in layouts if layout))
+    return common_factor(total, *(layout[-1][0] for layout in layouts if layout))
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,8 @@ class Scope:
     j_along: bool = True
     """Whether `j` moves along the row, or over rows."""
     padded: bool = False
+    aligned: Dim | None = None
+    """A size that the launcher has found to be a multiple of the width."""
     known: dict[Expr, str] = field(default_factory=dict)
     starts: dict[Load, str] = field(default_factory=dict)
     """Pointers to where the row's window begins, for loads that may fall in its padding."""
@@ -71,14 +84,14 @@ class Scope:
     def inner(self, width: int = 1, j_along: bool = True) -> "Scope":
         return replace(self, width=width, j_along=j_along, known=dict(self.known))
 
-    def step(self, load: Load) -> int:
+    def step(self, load: Load) -> Dim:
         """How far the load moves when `j` goes up by one."""
         layout = load.along if self.j_along else load.layout
         return layout[-1][1] if layout and self.width > 1 else 0
 
     def offset(self, load: Load, with_j: bool = True) -> str:
         parts = terms(load.layout, self.row) + terms(load.along, "r") + [str(load.offset)] * bool(load.offset)
-        j = "j" if self.width * abs(self.step(load)) < 2**31 else "(long long)j"
+        j = "j" if self.width * max(greatest(self.step(load)), greatest(-self.step(load))) < 2**31 else "(long long)j"
         parts += terms(((self.width, self.step(load)),), j) if with_j else []
         return " + ".join(parts).replace("+ -", "- ") or "0"
 
@@ -88,11 +101,12 @@ class Scope:
         if load.buffer in self.results:
             text = f"row_{load.buffer.name}" + "[j]" * (self.width > 1 and not self.j_along)
         elif self.padded and load in self.starts:
-            text = f"(inside ? {self.starts[load]}[{self.offset(replace(load, layout=()))}] : 0)"
+            element = f"{self.starts[load]}[{self.offset(replace(load, layout=()))}]"
+            return f"(inside ? {to_float(load.buffer, element)} : 0)"
         else:
             offset = self.offset(load)
             text = f"{load.buffer.name}[{f'inside ? {offset} : 0' if self.padded else offset}]"
-        return text if load.buffer.dtype == "float32" else f"float({text})"
+        return to_float(load.buffer, text)
 
     def hoist(self, exprs: Sequence[Expr], varies: Callable[[Load], object]) -> list[str]:
         """Name the largest parts that do not vary, ahead of the loop."""
@@ -168,16 +182,26 @@ class Scope:
         add = f"{state_of(reduce)[1]}{subscript}.add(inside ? {value} : {padding});"
         return [f"const bool inside = {inside};", *lines, add]
 
-    def store(self, store: Store, target: str | None = None) -> list[str]:
-        assert store.place.buffer
-        lines, (value,) = self.compute([store.expr])
-        return [*lines, f"{target or f'{store.place.buffer.name}[{self.offset(store.place)}]'} = {value};"]
+    def store(self, stores: Sequence[Store], targets: dict[Store, str] | None = None) -> list[str]:
+        """Each goes to its place in memory, unless `targets` has another."""
+        lines, values = self.compute([_unrounded(store) for store in stores])
+        for store, value in zip(stores, values, strict=True):
+            assert store.place.buffer
+            target = (targets or {}).get(store) or f"{store.place.buffer.name}[{self.offset(store.place)}]"
+            lines.append(f"{target} = {from_float(store.place.buffer, value)};")
+        return lines
 
     def finish_row(self, kernel: Kernel) -> list[str]:
         """Write what there is one of for each row."""
         j = self.width > 1
         lines = [f"{each.name}[row{' + j' * j}] = row_{each.name}{'[j]' * j};" for each in kernel.kept]
-        return lines + (self.store(kernel.row_store) if kernel.row_store else [])
+        return lines + (self.store([kernel.row_store]) if kernel.row_store else [])
+
+
+def _unrounded(store: Store) -> Expr:
+    """Storing rounds by itself."""
+    rounding = store.place.buffer and f"round_{HALVES.get(store.place.buffer.dtype)}"
+    return store.expr.args[0] if isinstance(store.expr, Op) and store.expr.name == rounding else store.expr
 
 
 def varies_along(load: Load) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from .body import literal
 from .formulas import COMPARISONS, INFIX
 from .graph import Call, Expr, Load, Map, Op, Plan, Unsupported, loads, nodes
-from .layout import dense
 
 LONGEST_LINE = 110
 SHAPE_FREE = re.compile(
@@ -124,7 +123,7 @@ def write_elementwise(plan: Plan) -> str | None:
     if any((buffer.shape, buffer.dtype) != (output.shape, "float32") for buffer in inputs.values()):
         return None
     try:
-        body = _statements(expr, Load(inputs[names[0]], dense(output.count)))
+        body = _statements(expr, inputs[names[0]].load)
     except Unsupported:
         return None
     pointers = [inputs[name].name for name in names]

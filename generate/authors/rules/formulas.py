@@ -7,6 +7,8 @@ COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": "
 
 # Name, then parameters and body. Each uses only those above it, and passes NaN on as PyTorch does.
 FUNCTIONS = {
+    "round_f16": ("x", "return from_f16(to_f16(x));"),
+    "round_bf16": ("x", "return from_bf16(to_bf16(x));"),
     "neg": ("x", "return -x;"),
     "square": ("x", "return x * x;"),
     "cube": ("x", "return x * x * x;"),
@@ -110,6 +112,7 @@ REDUCERS = {
     "sum": ("Sum", ["{state}.total"]),
     "mean": ("Sum", ["{state}.total * (1.0 / {length})"]),
     "short_sum": ("ShortSum", ["{state}.total"]),
+    "short_mean": ("ShortSum", ["{state}.total * (1.0f / {length})"]),
     "max": ("Max", ["{state}.best"]),
     "min": ("Min", ["{state}.best"]),
     "peak": ("Max", ["maximum({state}.best, -FLT_MAX)"]),
@@ -121,6 +124,7 @@ MAX_STATE_BYTES = 16
 
 
 def shared_definitions(qualifier: str, member: str = "") -> dict[str, str]:
+    """They come after the back end's own types `f16` and `bf16`, with `from_f16`, `to_f16` and so on."""
     definitions = {}
     for name, (parameters, body) in FUNCTIONS.items():
         head = f"{qualifier} float {name}({', '.join(f'float {each}' for each in parameters.split())})"

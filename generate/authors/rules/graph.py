@@ -1,14 +1,16 @@
 """What a traced problem becomes: steps over buffers, with expressions for the fused arithmetic. No torch."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ....schemas import Device
-from .layout import Layout
+from .layout import Layout, Order, Shape, compose, dense_strides, simplest
+from .sizes import Dim, product
 
 UNTRACED = "it cannot be traced"
-C_TYPES = {"float32": "float", "bool": "bool", "uint8": "unsigned char", "int32": "int", "int64": "long long"}
+HALVES = {"float16": "f16", "bfloat16": "bf16"}
+FLOATS = {"float32": "float"} | HALVES
+C_TYPES = FLOATS | {"bool": "bool", "uint8": "unsigned char", "int32": "int", "int64": "long long"}
 
 
 class Unsupported(Exception):
@@ -17,17 +19,26 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor in memory. Kernels see it in row-major order."""
+    """A tensor in memory, without gaps."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str = "float32"
     source: str | None = None
     """How `forward` spells an input or a weight."""
+    order: Order = ()
 
     @property
-    def count(self) -> int:
-        return math.prod(self.shape)
+    def count(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(dense_strides(self.shape, self.order))
+
+    @property
+    def load(self) -> "Load":
+        return Load(self, simplest(zip(self.shape, self.strides, strict=True)))
 
     @property
     def python(self) -> str:
@@ -36,13 +47,17 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Load:
-    """An element of a buffer; with no buffer, the offset itself, which serves as a coordinate."""
+    """An element of a buffer; with no buffer, the offset itself, which serves as a coordinate or a size."""
 
     buffer: Buffer | None
     layout: Layout
-    offset: int = 0
+    offset: Dim = 0
     along: Layout = ()
     """Inside a reduction, `layout` runs over the rows, and this along one row."""
+
+    def viewed(self, view: Layout, start: Dim = 0) -> "Load":
+        layout, offset = compose(self.layout, view, start)
+        return Load(self.buffer, layout, self.offset + offset)
 
 
 @dataclass(frozen=True)
@@ -94,7 +109,7 @@ class Map:
     output: Buffer
     expr: Expr
     scan: str | None = None
-    length: int = 1
+    length: Dim = 1
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:
@@ -118,18 +133,20 @@ class Reduce:
     """A pooling window: short, and best left to one thread."""
     guards: tuple[tuple[Load, int], ...] = ()
     """An element counts only where each coordinate is within 0 and its limit; the rest is padding."""
+    order: Order = ()
+    """How the axes of the reduced tensor were permuted, so that positions run through it as memory does."""
 
     @property
     def inputs(self) -> tuple[Buffer, ...]:
         return buffers(self.expr)
 
     @property
-    def rows(self) -> int:
+    def rows(self) -> Dim:
         return self.outputs[0].count
 
     @property
-    def length(self) -> int:
-        return math.prod(size for size, stride in self.pattern if not stride)
+    def length(self) -> Dim:
+        return product(size for size, stride in self.pattern if not stride)
 
     @property
     def by_columns(self) -> bool:

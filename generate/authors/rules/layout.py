@@ -4,19 +4,23 @@ A layout is a list of (size, stride) digits, outermost first. It says nothing of
 and every other view (a transpose, a slice, a broadcast) is one `compose`.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 
-Layout = tuple[tuple[int, int], ...]
+from .sizes import Dim, greatest, least, product
+
+Shape = tuple[Dim, ...]
+Layout = tuple[tuple[Dim, Dim], ...]
+Order = tuple[int, ...]
+"""A tensor's axes as they lie in memory, outermost first. Empty for row-major."""
 
 
 class Unaligned(Exception):
     """The view cuts across the layout's digits, so the tensor has to be written out first."""
 
 
-def simplest(digits: Iterable[tuple[int, int]]) -> Layout:
+def simplest(digits: Iterable[tuple[Dim, Dim]]) -> Layout:
     """Equal mappings get equal layouts: no digit of size 1, and neighbours joined where they can be."""
-    joined: list[tuple[int, int]] = []
+    joined: list[tuple[Dim, Dim]] = []
     for size, stride in digits:
         if size == 1:
             continue
@@ -26,40 +30,54 @@ def simplest(digits: Iterable[tuple[int, int]]) -> Layout:
     return tuple(joined)
 
 
-def dense(count: int) -> Layout:
+def dense(count: Dim) -> Layout:
     return simplest([(count, 1)])
 
 
-def dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+def dense_strides(shape: Sequence[Dim], order: Order = ()) -> list[Dim]:
+    axes = order or range(len(shape))
+    return [product(shape[inner] for inner in axes[axes.index(dim) + 1 :]) for dim in range(len(shape))]
 
 
-def count(layout: Layout) -> int:
-    return math.prod(size for size, _ in layout)
+def simplest_order(shape: Sequence[Dim], order: Sequence[int]) -> Order:
+    moving = [dim for dim in order if shape[dim] != 1]
+    return () if moving == sorted(moving) else tuple(order)
 
 
-def compose(layout: Layout, view: Iterable[tuple[int, int]], start: int = 0) -> tuple[Layout, int]:
+def permuted(shape: Shape, order: Order) -> Layout:
+    """The view that walks through a tensor with its axes in this order."""
+    axes = tuple(zip(shape, dense_strides(shape), strict=True))
+    return tuple(axes[dim] for dim in order) or axes
+
+
+def compose(layout: Layout, view: Iterable[tuple[Dim, Dim]], start: Dim = 0) -> tuple[Layout, Dim]:
     """The layout and offset of a view, whose own strides and `start` count positions in the row-major order."""
     layout = layout or ((1, 0),)
     units = dense_strides([size for size, _ in layout])
-    low = [start // unit % size for unit, (size, _) in zip(units, layout, strict=True)]
+    low: list[Dim] = []
+    offset: Dim = 0
+    for unit, (_, stride) in zip(units, layout, strict=True):
+        low.append(start // unit)
+        offset, start = offset + low[-1] * stride, start % unit
     high = list(low)
-    offset = sum(digit * stride for digit, (_, stride) in zip(low, layout, strict=True))
-    digits: list[tuple[int, int]] = []
+    digits: list[tuple[Dim, Dim]] = []
     for size, step in simplest(view):
-        pieces = [(size, 0)] if step == 0 else []
-        while step and size > 1:
-            place = next(place for place, unit in enumerate(units) if unit <= abs(step))
-            (limit, stride), (hop, rest) = layout[place], divmod(step, units[place])
-            fits = size if place == 0 or (size - 1) * abs(hop) < limit else limit // abs(hop)
-            if rest or size % fits or (fits < size and limit % hop):
+        pieces: list[tuple[Dim, Dim]] = [(size, 0)] if step == 0 else []
+        while step and size != 1:
+            place = next(place for place, unit in enumerate(units) if not step % unit)
+            (limit, stride), hop = layout[place], step // units[place]
+            forwards = least(hop) >= 0
+            reach = hop if forwards else -hop
+            fits = size if place == 0 or least(limit - (size - 1) * reach) > 0 else limit // reach
+            if not fits or size % fits or (fits != size and limit % reach):
                 raise Unaligned
-            (high if hop > 0 else low)[place] += (fits - 1) * hop
+            (high if forwards else low)[place] += (fits - 1) * hop
             pieces.append((fits, hop * stride))
             size, step = size // fits, step * fits
         digits += reversed(pieces)
-    if min(low) < 0 or any(top >= size for top, (size, _) in zip(high, layout, strict=True)):
-        raise Unaligned  # one digit would carry into the next
+    for bottom, top, (size, _) in list(zip(low, high, layout, strict=True))[1:]:
+        if least(bottom) < 0 or greatest(top - size) >= 0:
+            raise Unaligned  # one digit would carry into the next
     return simplest(digits), offset
 
 
@@ -78,6 +96,6 @@ def terms(layout: Layout, index: str) -> list[str]:
     for place, ((size, stride), unit) in enumerate(zip(layout, dense_strides([n for n, _ in layout]), strict=True)):
         if stride:
             found.append(
-                index + f" / {unit}" * (unit > 1) + f" % {size}" * (place > 0) + f" * {stride}" * (stride != 1)
+                index + f" / {unit}" * (unit != 1) + f" % {size}" * (place > 0) + f" * {stride}" * (stride != 1)
             )
     return found

@@ -1,4 +1,4 @@
-"""ATen operators in terms of lazy values. Each gets the arguments by name, with `op`, and the shape `out`."""
+"""ATen operators in terms of lazy values. Each gets the arguments by name, and `op`, `out` (a shape), `out_dtype`."""
 
 import math
 import re
@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace as Args
 from typing import Any
 
-from .graph import Call, Load, Map, Unsupported
+from .graph import FLOATS, Call, Load, Map, Unsupported
 from .layout import dense, dense_strides, simplest
+from .sizes import Size, greatest, least, product
 from .values import Operand, TracedValue, apply, separated
 
 LOWERINGS: dict[str, Callable[[Args], Any]] = {}
@@ -17,6 +18,8 @@ DECOMPOSED = re.compile(
     "subtract|threshold|triplet_margin_loss|true_divide"
 )
 """PyTorch's own definitions of these need only the operators below."""
+MOST_CHUNKS, LONGEST_JOIN = 4, 1024
+"""A fused `cat` computes every chunk for each element, which pays only if they are few and near each other."""
 
 
 def lowers(names: str) -> Callable[[Callable[[Args], Any]], Callable[[Args], Any]]:
@@ -80,8 +83,29 @@ def _flip(a: Args) -> TracedValue:
     return x.view(x.shape, [-stride if dim in dims else stride for dim, stride in enumerate(strides)], start)
 
 
+@lowers("cat concat concatenate stack")
+def _join(a: Args) -> TracedValue:
+    """The pieces are cut into equal chunks. Each is repeated over all, and a coordinate chooses among them."""
+    dim = a.dim % len(a.out)
+    outer, joined = product(a.out[:dim]), product(a.out[dim:])
+    lengths = [piece.count // outer for piece in a.tensors]
+    _require(a.out_dtype in FLOATS and not isinstance(joined, Size) and joined <= LONGEST_JOIN)
+    chunk = math.gcd(*lengths)
+    shape = (outer, joined // chunk, chunk)
+    _require(greatest(shape[1]) <= MOST_CHUNKS)
+    *chunks, result = [
+        piece.view(shape, (length, 0, 1), start)
+        for piece, length in zip(a.tensors, lengths, strict=True)
+        for start in range(0, length, chunk)
+    ]
+    place = TracedValue(result.graph, shape, Load(None, simplest(zip(shape, (0, 1, 0), strict=True))))
+    for number, each in reversed(list(enumerate(chunks))):
+        result = apply("where", apply("eq", place, number), each, result)
+    return result
+
+
 def _dims(x: TracedValue, dims: int | Sequence[int] | None) -> set[int]:
-    _require(x.dtype == "float32" and x.shape)
+    _require(x.dtype in FLOATS and x.shape)
     return {dim % len(x.shape) for dim in ([dims] if isinstance(dims, int) else dims or range(len(x.shape)))}
 
 
@@ -95,7 +119,7 @@ lowers("amax amin")(lambda a: _reduce(a.op[1:], a.self, a.dim))
 
 @lowers("argmax argmin")
 def _position(a: Args) -> TracedValue:
-    _require(a.self.count // math.prod(a.out) < 2**31)
+    _require(greatest(a.self.count // product(a.out)) < 2**31)
     return _reduce("argmax", a.self if a.op.endswith("max") else apply("neg", a.self), a.dim)
 
 
@@ -118,11 +142,12 @@ def _norm(a: Args) -> TracedValue:
 @lowers("var std")
 def _spread(a: Args) -> TracedValue:
     correction = getattr(a, "correction", getattr(a, "unbiased", None))
-    length = a.self.count // math.prod(a.out)
+    length = a.self.count // product(a.out)
     freedom = length - (1 if correction is None else correction)
-    _require(freedom > 0)
+    _require(freedom > 0 if isinstance(freedom, float) else least(freedom) > 0)
     variance = a.self.reduce("moments", _dims(a.self, getattr(a, "dim", None)), "mean", "variance")[1]
-    return apply("sqrtf", variance * (length / freedom)) if a.op == "std" else variance * (length / freedom)
+    variance = variance * length / freedom if isinstance(length, Size) else variance * (length / freedom)
+    return apply("sqrtf", variance) if a.op == "std" else variance
 
 
 @lowers("softmax _softmax log_softmax _log_softmax logsumexp")
@@ -139,7 +164,7 @@ def _softmax(a: Args) -> TracedValue:
 def _cross_entropy(a: Args) -> TracedValue:
     x = a.self
     _require(len(x.shape) == 2 and a.target.dtype == "int64" and a.weight is None and not a.label_smoothing)
-    _require(x.shape[1] < 2**24)  # labels are compared as floats
+    _require(greatest(x.shape[1]) < 2**24)  # labels are compared as floats
     labels = a.target.reshape(x.shape[0], 1)
     classes = TracedValue(x.graph, x.shape[1:], Load(None, dense(x.shape[1])))
     picked = _reduce("sum", apply("where", apply("eq", classes, labels), x, 0.0), 1)
@@ -154,10 +179,10 @@ def _cross_entropy(a: Args) -> TracedValue:
 @lowers("cumsum cumprod")
 def _scan(a: Args) -> TracedValue:
     x, (dim,) = a.self, _dims(a.self, a.dim)
-    _require(math.prod(x.shape[dim + 1 :]) == 1 and x.shape[dim] > 1)
+    _require(product(x.shape[dim + 1 :]) == 1 and x.shape[dim] != 1)
     pattern = simplest([(x.count // x.shape[dim], 1), (x.shape[dim], 0)])
     expr = x.changed(lambda load: separated(load, pattern))
-    return x.graph.add(Map(x.graph.buffer(a.op, x.shape), expr, a.op, x.shape[dim]))[0]
+    return x.graph.add(Map(x.graph.buffer(a.op, x.shape, a.out_dtype), expr, a.op, x.shape[dim]))[0]
 
 
 def per_channel(weight: TracedValue, rank: int) -> TracedValue:
@@ -179,7 +204,8 @@ def _standardise(x: TracedValue, dims: Sequence[int], eps: Operand) -> tuple[Tra
 
 @lowers("layer_norm")
 def _layer_norm(a: Args) -> TracedValue:
-    return _affine(_standardise(a.input, range(-len(a.normalized_shape), 0), a.eps)[0], a.weight, a.bias, False)
+    x = a.input.reshape(*a.out)  # without its order in memory, since the result is row-major
+    return _affine(_standardise(x, range(-len(a.normalized_shape), 0), a.eps)[0], a.weight, a.bias, False)
 
 
 @lowers("rms_norm")
@@ -212,7 +238,9 @@ def _channel_norm(a: Args) -> TracedValue:
             (a.running_var, variance, f" * ({length} / {length - 1})"),
         ):
             target, source = running.write_out(), batch.write_out()
-            update = f"{target.python}.lerp_({source.python}.view(-1){factor}, {a.momentum})"
+            statistic = f"{source.python}.view(-1){factor}"
+            statistic = statistic if target.dtype == source.dtype else f"({statistic}).to(torch.{target.dtype})"
+            update = f"{target.python}.lerp_({statistic}, {a.momentum})"
             x.graph.effects.append(Call(update, (target, source), ()))
     return _affine(normal, a.weight, a.bias)
 

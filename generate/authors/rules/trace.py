@@ -19,15 +19,19 @@ from torch._subclasses.fake_tensor import (
     FakeTensorMode,
     unset_fake_temporarily,
 )
-from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ....schemas import Device
+from ....schemas.varying import varying_sizes
 from .elementwise import ignores_shapes
 from .graph import UNTRACED, Buffer, Call, Plan, Unsupported
-from .recorder import Recorder, dtype_name
+from .recorder import Recorder, dtype_name, order_of
 from .reference import constructor_of
+from .signature import Leaves, argument_names, leaves_of, read_sizes
+from .survey import Note, Survey, aligned, points
 
-NO_WORK = "it has no float32 pointwise operation or reduction, and the rules leave products and copies to PyTorch"
+NO_WORK = (
+    "it has no floating-point pointwise operation or reduction, and the rules leave products and copies to PyTorch"
+)
 
 
 def trace(code: str, device: Device, training: bool) -> Plan:
@@ -38,6 +42,7 @@ def trace(code: str, device: Device, training: bool) -> Plan:
     try:
         with (
             mock.patch.object(fake_log, "disabled", True),
+            mock.patch.object(torch.utils, "swap_tensors", _take_over),
             contextlib.redirect_stdout(io.StringIO()),
             warnings.catch_warnings(action="ignore"),
             torch.inference_mode(),
@@ -53,50 +58,51 @@ def trace(code: str, device: Device, training: bool) -> Plan:
         return Plan(device, nothing=f"{UNTRACED} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
 
 
+def _take_over(weight: torch.Tensor, converted: torch.Tensor) -> None:
+    """`Module.to` swaps a fake weight for its conversion, which fails since the fake mode refers to both."""
+    weight.data = converted
+
+
 def _trace(problem: types.ModuleType, code: str, device: Device, training: bool) -> Plan:
-    settings, inputs = problem.get_init_inputs(), problem.get_inputs()
+    settings = problem.get_init_inputs()
     try:
         model = problem.Model(*settings).train(training)
     except DataDependentOutputException:  # the constructor computes with its tensors, so it gets real ones
         with unset_fake_temporarily():
             model = problem.Model(*problem.get_init_inputs()).train(training)
-    names = _argument_names(model, len(inputs))
-    leaves = _leaves(names, inputs)
-    tensors = {source: leaf for source, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
-    others = {source: leaf for source, leaf in leaves.items() if source not in tensors}
+    surveyed = points(varying_sizes(code))
+    inputs = [problem.get_inputs(**sizes) for sizes in surveyed]
+    names = argument_names(model, len(inputs[0]))
+    leaves = [leaves_of(names, each) for each in inputs]
+    tensors = {source: leaf for source, leaf in leaves[0].items() if isinstance(leaf, torch.Tensor)}
+    others = {source: leaf for source, leaf in leaves[0].items() if source not in tensors}
     if not tensors:
         raise Unsupported("it takes no tensor")
-    if any(_leaves(names, problem.get_inputs())[source] != leaf for source, leaf in others.items()):
+    again = problem.get_inputs(**surveyed[0])
+    if any(leaves_of(names, again)[source] != leaf for source, leaf in others.items()):
         raise Unsupported("an argument that is no tensor changes from call to call")
 
     device_source = f"{next(iter(tensors))}.device"
-    recorder, weights = Recorder(device_source), dict(_weights(model))
-    taken: set[str] = set()
-    for source, tensor in (tensors | weights).items():
-        name = re.sub(r"\W+", "_", re.sub(r"^self\W+|get_submodule", "", source)).strip("_")
-        name = f"in_{name}" if source in tensors else f"w_{name}"
-        name += f"_{len(taken)}" * (name in taken)
-        taken.add(name)
-        recorder.bind(tensor, recorder.graph.stored(Buffer(name, tuple(tensor.shape), dtype_name(tensor), source)))
-    with recorder:
-        result = model(*inputs)
-    if any(weights.get(source) is not tensor for source, tensor in _weights(model)):
-        raise Unsupported("it keeps state from one call to the next")
-
-    returned: list[Buffer] = []
-    text = recorder.spell(result, returned)
-    steps = recorder.graph.needed(Call(f"return {text}", tuple(returned), ()))
+    scouted: list[list[Note]] = []
+    traces = []
+    for sizes, each in zip(surveyed, inputs, strict=True) if len(surveyed) > 1 else ():
+        scout = Recorder(device_source)
+        _record(scout, model, names, each, {})
+        scouted.append(scout.notes)
+        traces.append(aligned(scouted[0], scout.notes, sizes))
+    recorder = Recorder(device_source)
+    survey = Survey(recorder.graph, traces, set(names))
+    recorder.survey = survey if traces else None
+    lines, described = read_sizes(survey, surveyed, leaves)
+    steps = recorder.graph.needed(_record(recorder, model, names, again, described))
     if all(isinstance(step, Call) for step in steps):
         raise Unsupported(NO_WORK)
 
-    fixed = {
-        f"[{name}.shape, {name}.dtype, {name}.device.type]": f'[{tuple(tensor.shape)}, {tensor.dtype}, "{device}"]'
-        for name, tensor in tensors.items()
-    }
-    fixed |= {source: recorder.spell(leaf, []) for source, leaf in others.items()}
+    lines += [f"expect_tensor({source}, {described[source]}, {tensor.dtype})" for source, tensor in tensors.items()]
+    lines += [f"expect({source}, {recorder.spell(described[source], [])})" for source in others]
     if any(re.search("dropout|batch_norm|instance_norm", name) for name in recorder.operators):
-        fixed["self.training"] = str(training)
-    opening = [f"def forward(self, {', '.join(names)}):", *(f"    expect({k}, {v})" for k, v in fixed.items())]
+        lines.append(f"expect(self.training, {training})")
+    opening = [f"def forward(self, {', '.join(names)}):", *(f"    {line}" for line in lines)]
     bound = inspect.signature(problem.Model).bind(*settings)
     bound.apply_defaults()
     imports, definitions = constructor_of(code, bound.arguments)
@@ -104,20 +110,22 @@ def _trace(problem: types.ModuleType, code: str, device: Device, training: bool)
     return Plan(device, None, steps, imports, definitions, tuple(opening), device_source, ignores_shapes=any_shape)
 
 
-def _argument_names(model: torch.nn.Module, count: int) -> list[str]:
-    parameters = inspect.signature(model.forward).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    names += [f"input{number}" for number in range(len(names), count)]
-    # Steps are named like relu_1, and the file has functions of its own.
-    return [name + "_" * bool(re.search(r"_\d+$|^(launch|expect|torch)$", name)) for name in names[:count]]
-
-
-def _leaves(names: list[str], inputs: list[Any]) -> dict[str, Any]:
-    return {
-        name + keystr(path): leaf
-        for name, argument in zip(names, inputs, strict=True)
-        for path, leaf in tree_flatten_with_path(argument)[0]
-    }
+def _record(recorder: Recorder, model: torch.nn.Module, names: list[str], inputs: list[Any], shapes: Leaves) -> Call:
+    """Run the model once, and give its `return`. `shapes` has those of the inputs, where they are not as given."""
+    tensors = {source: leaf for source, leaf in leaves_of(names, inputs).items() if isinstance(leaf, torch.Tensor)}
+    weights, taken = dict(_weights(model)), set(names)
+    for source, tensor in (tensors | weights).items():
+        name = re.sub(r"\W+", "_", re.sub(r"^self\W+|get_submodule", "", source)).strip("_")
+        name = f"in_{name}" if source in tensors else f"w_{name}"
+        name += f"_{len(taken)}" * (name in taken)
+        taken.add(name)
+        buffer = Buffer(name, shapes.get(source, tuple(tensor.shape)), dtype_name(tensor), source, order_of(tensor))
+        recorder.bind(tensor, recorder.graph.stored(buffer), name)
+    with recorder:
+        result = model(*inputs)
+    if any(weights.get(source) is not tensor for source, tensor in _weights(model)):
+        raise Unsupported("it keeps state from one call to the next")
+    return recorder.returning(result)
 
 
 def _weights(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

@@ -3,9 +3,16 @@
 import textwrap
 
 
-def problem(forward, *inputs, init="pass"):
-    """Inputs are shapes of random floats, or expressions; `forward` calls them x, y and z."""
-    values = ", ".join(each if isinstance(each, str) else f"torch.randn({each})" for each in inputs)
+def problem(forward, *inputs, init="pass", dtype=None, **varying):
+    """Inputs are shapes of random floats, or expressions; `forward` calls them x, y, z and w.
+
+    A size that varies is given as its least, its usual and its greatest value. Shapes that use it are text.
+    """
+    typed = f", dtype=torch.{dtype}" if dtype else ""
+    values = ", ".join(each if "torch." in str(each) else f"torch.randn({each}{typed})" for each in inputs)
+    init += f"; self.to(torch.{dtype})" if dtype else ""
+    ranges = {name: (low, high) for name, (low, _, high) in varying.items()}
+    defaults = ", ".join(f"{name}={usual}" for name, (_, usual, _) in varying.items())
     *statements, result = forward.split("; ")
     body = textwrap.indent("\n".join([*statements, f"return {result}"]), " " * 8)
     return f"""import torch
@@ -17,10 +24,11 @@ class Model(nn.Module):
         super(Model, self).__init__()
         {init}
 
-    def forward(self, {", ".join("xyz"[: len(inputs)])}):
+    def forward(self, {", ".join("xyzw"[: len(inputs)])}):
 {body}
 
-def get_inputs():
+{f"VARYING = {ranges}" * bool(ranges)}
+def get_inputs({defaults}):
     return [{values}]
 
 def get_init_inputs():
@@ -97,5 +105,92 @@ CASES = {
         (3, 4, 6, 6),
         init="self.head = nn.Linear(8, 5); self.layers = nn.Sequential(*[layer for _ in range(3) for layer in "
         "(nn.Conv2d(4, 4, 3, padding=1), nn.GroupNorm(2, 4), nn.ReLU(inplace=True), nn.Dropout(0.0))])",
+    ),
+}
+
+ROTATED = "{0} * z[:, None] + torch.cat((-{0}[..., 8:], {0}[..., :8]), dim=-1) * w[:, None]"
+HEADS = "torch.randn(b, t, {}, 16, dtype=torch.bfloat16).transpose(1, 2)"
+TOKENS = {"b": (1, 2, 3), "t": (1, 16, 70)}
+
+# The layers of real models, each of which must become one kernel.
+LAYERS = {
+    "rms_norm": problem(
+        "h = x.to(torch.float32); h = h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-5); "
+        "self.weight * h.to(x.dtype)",
+        "b, t, 576",
+        init="self.weight = nn.Parameter(torch.ones(576))",
+        dtype="bfloat16",
+        **TOKENS,
+    ),
+    "add_and_layer_norm": problem(
+        "h = x + y; h, self.norm(h)",
+        "b, t, 96",
+        "b, t, 96",
+        init="self.norm = nn.LayerNorm(96)",
+        dtype="float16",
+        **TOKENS,
+    ),
+    "gated_mlp": problem(
+        "self.down(F.silu(self.gate(x)) * self.up(x))",
+        "b, t, 16",
+        init="self.gate, self.up, self.down = nn.Linear(16, 40), nn.Linear(16, 40), nn.Linear(40, 16)",
+        dtype="bfloat16",
+        **TOKENS,
+    ),
+    "gelu": problem(
+        "0.5 * x * (1.0 + torch.tanh(0.7978845608 * (x + 0.044715 * torch.pow(x, 3.0))))",
+        "b, t, 24",
+        dtype="float16",
+        **TOKENS,
+    ),
+    "rotary": problem(
+        f"{ROTATED.format('x')}, {ROTATED.format('y')}",
+        *(HEADS.format(6), HEADS.format(2), "1, t, 16", "1, t, 16"),
+        dtype="bfloat16",
+        **TOKENS,
+    ),
+    **{
+        f"batch_norm_{name}": problem(
+            "h = self.norm.eval()(x); h += y; h.relu_()",
+            *[f"torch.randn(b, 8, side, side).to(memory_format=torch.{name})"] * 2,
+            init="self.norm = nn.BatchNorm2d(8)",
+            b=(1, 2, 5),
+            side=(1, 8, 15),
+        )
+        for name in ("contiguous_format", "channels_last")
+    },
+}
+
+CASES |= {
+    "halves": problem(
+        "x.softmax(1), x.var(1), x.max(1), x.sum(0), x.cumsum(1), F.max_pool1d(x, 3, 1, 1), x.float() * y, "
+        "(x * y).half(), y - y.bfloat16().float().relu() > 9, torch.where(x > 0, x, 0.0), z.to(x.dtype) * x, "
+        "F.rms_norm(x * 1e-3, [40]), self.norm(x), torch.stack([x, -x], -1)",
+        (6, 40),
+        "torch.randn(40) / 100",
+        "torch.randint(0, 9, (6, 1))",
+        init="self.norm = nn.BatchNorm1d(40)",
+        dtype="bfloat16",
+    ),
+    "varying_rows": problem(
+        "x.softmax(2), x.mean(1), x.argmax(2), x.cumsum(2), F.layer_norm(x, x.shape[1:]), x[:, :, -1] * y[:, -1:], "
+        "x * y[:, None] / x.shape[2] ** 0.5 + x.shape[0], x.transpose(1, 2).flip(1).relu(), y.square().sum()",
+        "b, 3, t",
+        "b, t",
+        b=(1, 4, 9),
+        t=(1, 64, 300),
+    ),
+    "varying_long_rows": problem("x.logsumexp(1), x.std(), y.amax(0)", "2, t", "t, 3", t=(2, 40000, 50001)),
+    "varying_calls": problem(
+        "b, t, _ = x.shape; q = (x + self.places[:t]).view(b, t, 2, 4).transpose(1, 2); "
+        "h = F.scaled_dot_product_attention(q, q, q.tanh(), is_causal=t > 1).transpose(1, 2).reshape(b * t, 8); "
+        "c = self.conv(y).relu(); h.sigmoid(), c.flatten(2).softmax(2), (y[:, :, 1:] - y[:, :, :-1]).abs().mean(2), "
+        "F.max_pool2d(c, 1, 2) * 2",
+        "b, t, 8",
+        "b, 2, side, 2 * side",
+        init="self.places = nn.Parameter(torch.randn(20, 8)); self.conv = nn.Conv2d(2, 3, 3, 2, 1)",
+        b=(1, 2, 4),
+        t=(1, 8, 20),
+        side=(3, 8, 21),
     ),
 }

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import re
 import subprocess
 import types
@@ -9,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from kernelgrove.schemas.varying import varying_sizes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 EMULATION = [f"-I{Path(__file__).parent / 'emulation'}", "-O1", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing"]
@@ -30,6 +32,7 @@ def load(code, folder):
 
     code = code.replace("from torch.utils.cpp_extension import load_inline\n", "")
     code = code.replace("torch.cuda.current_stream().cuda_stream", "0").replace(', "cuda"])', ', "cpu"])')
+    code = re.sub(r"torch._C._cuda_getCurrentRawStream\(.*\)", "0", code).replace("t.is_cuda", "t.is_cpu")
     module = types.ModuleType("candidate")
     module.load_inline = load_inline
     exec(code, module.__dict__)
@@ -45,7 +48,13 @@ def call_fenced(model, inputs):
         arenas.append(torch.full((size + 2 * MARGIN,), 255, dtype=torch.uint8, device=device))
         return arenas[-1][MARGIN:-MARGIN].view(dtype).view(shape)
 
-    with mock.patch("torch.empty", empty):
+    def empty_strided(shape, strides, dtype, device):
+        return empty(tuple(shape), dtype, device).as_strided(shape, strides)
+
+    def empty_like(other):
+        return empty_strided(other.shape, other.stride(), other.dtype, other.device)
+
+    with mock.patch.multiple(torch, empty=empty, empty_strided=empty_strided, empty_like=empty_like):
         result = model(*inputs)
     assert all(arena[:MARGIN].eq(255).all() and arena[-MARGIN:].eq(255).all() for arena in arenas)
     return result
@@ -68,7 +77,7 @@ def error(found, truth):
 
 @torch.no_grad()
 def check(problem_code, candidate, changes=(lambda x: x,), training=True):
-    """With random weights, and the problem's inputs after each change, be about as exact as PyTorch."""
+    """With random weights, and the problem's inputs after each change and at many sizes, be as exact as PyTorch."""
     problem = {}
     exec(problem_code, problem)
     torch.manual_seed(0)
@@ -79,15 +88,30 @@ def check(problem_code, candidate, changes=(lambda x: x,), training=True):
     model = candidate.ModelNew(*problem["get_init_inputs"]()).train(training)
     model.load_state_dict(reference.state_dict())
     exact = copy.deepcopy(reference).double()
-    for change in changes:
-        inputs = _floats(change, problem["get_inputs"]())
+    trials = [(change, {}) for change in changes] + [(changes[0], sizes) for sizes in _other_sizes(problem_code)]
+    for change, sizes in trials:
+        inputs = _floats(change, problem["get_inputs"](**sizes))
         before = copy.deepcopy(inputs)
         truth, theirs = exact(*_floats(torch.Tensor.double, inputs)), reference(*copy.deepcopy(inputs))
         ours = call_fenced(model, inputs)
         assert [leaf.dtype for leaf in tree_leaves(ours)] == [leaf.dtype for leaf in tree_leaves(theirs)]
-        assert error(ours, truth) <= 1e-5 + 4 * error(theirs, truth), (error(ours, truth), error(theirs, truth))
+        for one, their_one, true_one in zip(*map(tree_leaves, (ours, theirs, truth)), strict=True):
+            rounding = torch.finfo(one.dtype).eps if one.dtype in (torch.float16, torch.bfloat16) else 1e-5
+            allowed = rounding + 4 * error(*((their_one, true_one) if rounding > 1e-5 else (theirs, truth)))
+            assert error(one, true_one) <= allowed, (sizes, error(one, true_one), allowed)
         torch.testing.assert_close(inputs, before, rtol=0, atol=0, equal_nan=True)
-        assert error(model.state_dict(), reference.state_dict()) < 1e-3
+        assert error(model.state_dict(), reference.state_dict()) < (1e-2 if "float16" in problem_code else 1e-3)
+
+
+def _other_sizes(code):
+    """Both ends, and sizes in between that the rules did not trace: odd ones, and multiples of a vector's width."""
+    ranges, dice = varying_sizes(code), random.Random(1)
+    if ranges:
+        yield from ({name: ends[end] for name, ends in ranges.items()} for end in (0, 1))
+        for rounded in (lambda n: n | 1, lambda n: n | 1, lambda n: n // 8 * 8, lambda n: n):
+            yield {
+                name: min(high, max(low, rounded(dice.randint(low, high)))) for name, (low, high, _) in ranges.items()
+            }
 
 
 def _floats(change, inputs):

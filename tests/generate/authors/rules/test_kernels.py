@@ -15,7 +15,7 @@ from kernelgrove.generate.authors.rules.schedule import Tuning
 from kernelgrove.schemas import TRANSLATION_IDEA, Problem
 
 from . import harness
-from .cases import CASES, problem
+from .cases import CASES, LAYERS, problem
 
 TUNINGS = {
     "cpu-plain": Tuning(),
@@ -36,8 +36,17 @@ def candidate(code, name, mode="train"):
 @pytest.mark.parametrize("case", CASES)
 def test_matches_a_float64_reference(case, tuning, tmp_path):
     code = candidate(CASES[case], tuning)
-    assert set(re.findall(r"torch\.ops\.aten\.(\w+)", code)) <= {"round", "slice"}, "PyTorch did the work"
+    assert set(re.findall(r"torch\.ops\.aten\.(\w+)", code)) <= {"round", "slice", "max_pool2d"}, "PyTorch did the work"
     harness.check(CASES[case], harness.load(code, tmp_path), DISTRIBUTIONS)
+
+
+@pytest.mark.parametrize("tuning", ["cpu-tuned", "cuda-tuned"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_real_models_layer_is_one_launch_that_copies_nothing(layer, tuning, tmp_path):
+    code = candidate(LAYERS[layer], tuning)
+    assert len(re.findall(r"lib\.run_\w+\(", code)) == 1 and "torch.ops" not in code and "double" not in code
+    code = re.sub(r"return (t.to|torch.empty_strided)\(.*", "raise AssertionError('copied')", code)
+    harness.check(LAYERS[layer], harness.load(code, tmp_path))
 
 
 @pytest.mark.parametrize("tuning", ["cpu-tuned", "cuda-tuned"])

@@ -44,8 +44,8 @@ def test_a_composed_layout_finds_the_elements_that_the_view_does(digits, data):
 @pytest.mark.parametrize(
     ("forward", "reason"),
     [
-        ("x @ x", "no float32 pointwise operation or reduction"),
-        ("x.half().relu()", "no float32 pointwise operation or reduction"),
+        ("x @ x", "no floating-point pointwise operation or reduction"),
+        ("x.double().relu()", "no floating-point pointwise operation or reduction"),
         ("x.relu() if x.sum() > 0 else x", "reads a tensor's value"),
         ("h = x * 2; h[0] += 1; h", "changed through a view"),
         ("self.seen.add_(x); x * self.seen", "changes its own weights or buffers"),
@@ -70,7 +70,7 @@ def test_a_convolutions_bias_and_what_follows_become_one_kernel():
 
 def test_repeated_layers_share_a_kernel():
     written = rules.write(plan_of(CASES["network"]), None, TRANSLATION_IDEA, 0, 0)
-    assert written.count('extern "C"') < written.count("launch(lib.")
+    assert written.count('extern "C"') < written.count("check_launch(lib.")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
