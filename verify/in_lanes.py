@@ -42,8 +42,9 @@ def judge_in_lanes(
         return [place for place in waiting if builds[place].done() and lane_of.get(jobs[place][0].id, lane) == lane]
 
     warm_in: dict[int, str] = {}
-    for future in (*builds, *verdicts):
-        future.add_done_callback(wake)
+    for build, verdict in zip(builds, verdicts, strict=True):
+        build.add_done_callback(wake)
+        verdict.add_done_callback(wake)
     # The first lane works in the caller's thread, where Ctrl-C reaches it.
     with ThreadPoolExecutor(len(judges)) as threads:
         try:

@@ -33,11 +33,10 @@ class KernelReward:
         deadline_s: float = 900.0,
     ) -> None:
         self.__name__ = "kernel_reward"
-        own = VerifySettings(
-            **{"most_slowdown": HOPELESS_SLOWDOWN} | (settings.model_dump(exclude_unset=True) if settings else {})
-        )
+        given = settings.model_dump(exclude_unset=True) if settings else {}
+        own = VerifySettings.model_validate({"most_slowdown": HOPELESS_SLOWDOWN} | given)
         self._judge = Verifier(own) if url is None else VerifierClient(url, token, deadline_s=deadline_s)
-        self._rules = settings.model_dump(include=set(_RULE_COLUMNS), exclude_unset=True) if settings else {}
+        self._rules = {name: given[name] for name in _RULE_COLUMNS if name in given}
         self._score = score
 
     def __call__(self, completions: Sequence[Completion], problem: Sequence[str], **columns: Any) -> list[float | None]:

@@ -107,6 +107,10 @@ class _Probe:
             effects = self._estimated_effects(parts, model, self._reference.call, self._widest)
         parts = [part for part in parts if effects.get(part, 0) < _PLAINLY_SHOWN]
         untried = set(sorted(effects.keys() & parts, key=effects.__getitem__)[:-_MOST_RUNS])
+        # What has hidden in one trial mostly hides in the next, and one run can tell that of all stretches.
+        stretches = [part for part in parts if not part.is_parameter]
+        if self._trial is not self._trials.first() and len(stretches) > 2 and not self._shows(stretches):
+            untried.update(stretches)
         return [part for part in parts if part in untried or not self._shows([part])]
 
     def used(self, parts: list[Part]) -> list[Part]:
