@@ -28,6 +28,9 @@ def run(
     branches: Annotated[int | None, Option(help="Implementations of each idea. Default: 2.")] = None,
     beam: Annotated[int | None, Option(help="Parents in a round. Default: 2.")] = None,
     repairs: Annotated[int | None, Option(help="Tries to mend a failed candidate. Default: 1.")] = None,
+    sweep: Annotated[
+        int | None, Option(help="Variants to try of a kernel with `tune:` marks; 0: none. Default: 12.")
+    ] = None,
     patience: Annotated[
         int | None, Option(help="Stop after so many rounds with no gain; 0: never. Default: 3.")
     ] = None,

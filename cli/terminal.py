@@ -128,6 +128,9 @@ def show_best(summary: Summary) -> None:
 def show_counts(summary: Summary) -> None:
     counts = ", ".join(f"{count} {name}" for name, count in summary.statuses.items())
     typer.echo(f"{summary.candidates} candidate{'s' * (summary.candidates != 1)}" + (f": {counts}" if counts else ""))
+    if summary.variants:
+        tried, verified = sum(summary.variants.values()), summary.variants.get("verified", 0)
+        typer.echo(f"{tried} variant{'s' * (tried != 1)} from sweeps: {verified} verified")
     if summary.requests:
         cost = "" if summary.cost is None else f", cost {summary.cost:.2f}"
         tokens = f"{'about ' * summary.tokens_estimated}{summary.tokens:,} tokens"

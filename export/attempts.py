@@ -51,6 +51,7 @@ class Outcome:
     precision: Precision | None
     eager: Ratio | None
     own_draw_speedup: float | None
+    worst_size_speedup: float | None
     own_kernel_share: float | None
     has_detail: bool
 
@@ -98,6 +99,8 @@ class Attempt:
     first: Outcome
     final: Outcome
     """That of a recheck of the same code, where there was one."""
+    edit_characters: int = 0
+    """The length of the edits that its reply gave in place of a whole file."""
 
     @property
     def code(self) -> str | None:
@@ -107,6 +110,15 @@ class Attempt:
     def reply(self) -> Reply | None:
         record = self.reply_position.read() if self.reply_position else None
         return record if isinstance(record, Reply) else None
+
+    @property
+    def is_variant(self) -> bool:
+        """A sweep made it from its parent."""
+        return self.author.kind == "sweep"
+
+    @property
+    def as_written(self) -> "Attempt":
+        return self.parent if self.is_variant and self.parent else self
 
     @property
     def verified(self) -> bool:

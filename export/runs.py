@@ -49,13 +49,18 @@ class Runs:
     endings: dict[str, str] = field(default_factory=dict)
     """Why a problem's last search ended, by problem id."""
     ideas: dict[tuple[str, str], Idea] = field(default_factory=dict)
-    """By search and idea id, with those that were dropped before any code was written."""
+    """By search and idea id, with those that were dropped before any code was written, and without those of sweeps."""
     attempts: dict[str, Attempt] = field(default_factory=dict)
     """Parents come before their children."""
     replies: dict[tuple[str, float], Spend] = field(default_factory=dict)
     """By request id and time."""
     unjudged: int = 0
     """Candidates that still wait for a verdict."""
+
+    @property
+    def written(self) -> list[Attempt]:
+        """The attempts that count for or against their authors: all but the variants that sweeps made."""
+        return [attempt for attempt in self.attempts.values() if not attempt.is_variant]
 
     @property
     def tokens_estimated(self) -> bool:
@@ -125,7 +130,9 @@ class _Reader:
                 spend = Spend(record.prompt_tokens + record.completion_tokens, record.cost, record.tokens_estimated)
                 self.runs.replies[record.request_id, record.time] = spend
             case Idea():
-                self.ideas[record.id] = self.runs.ideas[self.search_ids[record.search_id], record.id] = record
+                self.ideas[record.id] = record
+                if not record.tuned:
+                    self.runs.ideas[self.search_ids[record.search_id], record.id] = record
             case Candidate():
                 code_id = None if record.code is None else content_id(record.code)
                 lean = record.model_copy(update={"code": None, "author": _shared(record.author)})
@@ -148,7 +155,7 @@ class _Reader:
         attempts: dict[str | None, Attempt] = {}
         for candidate, code_id, position in self.written.values():
             if (first := self.judged.get(candidate.id)) is None:
-                self.runs.unjudged += 1
+                self.runs.unjudged += candidate.author.kind != "sweep"
                 continue
             if candidate.idea_id not in self.ideas or candidate.search_id not in self.search_ids:
                 raise InputError(f"{position.segment} is damaged: candidate {candidate.id} lacks its idea or search")
@@ -167,6 +174,7 @@ class _Reader:
                 reply_position=self.replies.get(candidate.request_id or ""),
                 first=first,
                 final=self.rechecked.get(candidate.id, first),
+                edit_characters=candidate.edit_characters,
             )
             attempts[candidate.id] = self._merge(attempt)
 
@@ -185,6 +193,7 @@ class _Reader:
 
     def _outcome(self, position: Position, record: Judged | Rechecked) -> Outcome:
         verdict = record.verdict
+        worst = verdict.timing.worst_size if verdict.timing else None
         return Outcome(
             run=self.path,
             position=position,
@@ -194,6 +203,7 @@ class _Reader:
             precision=verdict.precision,
             eager=verdict.timing.eager if verdict.timing else None,
             own_draw_speedup=verdict.timing.on_own_draw.median if verdict.timing else None,
+            worst_size_speedup=worst.eager.median if worst else None,
             own_kernel_share=verdict.own_kernel_share,
             has_detail=bool(verdict.detail),
         )

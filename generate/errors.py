@@ -13,6 +13,10 @@ class BudgetSpent(Waiting):
     """The next request does not fit into the budget."""
 
 
+class Deferred(Waiting):
+    """The budget is scarce, so this search's next round waits until the searches have been ranked."""
+
+
 class Overtime(KernelgroveError):
     """It held a judge for longer than the pool allows."""
 

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 import math
 import random
 import re
@@ -27,8 +28,9 @@ from ..schemas import (
     Qualification,
     TensorSpec,
 )
+from ..schemas.floor import floor_ms, moved_bytes, usual_ms
 from ..schemas.search import UNSTATED_IDEA, Style
-from ..schemas.tree import Node, SearchTree, floor_ms
+from ..schemas.tree import Node, SearchTree
 from .grounding import grounded
 
 HISTORY_LENGTH = 16
@@ -78,6 +80,8 @@ class PromptSettings:
     branches: int = 1
     translations: int = 1
     seed: int = 0
+    sweep: int = 0
+    """How many variants of a kernel with marks are tried."""
 
 
 class Renderer:
@@ -103,7 +107,11 @@ class Renderer:
             "settings": settings,
             "backend": settings.backend,
             "floor_ms": floor_ms(facts, hardware),
+            "moved_bytes": moved_bytes(facts),
+            "usual_ms": usual_ms,
             "categories": categories,
+            "misfit": None,
+            "unread_marks": [],
             "counters": {},
             "examples": [],
         }
@@ -112,7 +120,10 @@ class Renderer:
         path = tree.path_to(parent) if parent else []
         if self._style != "guided":
             return self.question(purpose, path, context.get("idea"), context.get("failed"))
-        context = self._context | {"parent": parent, "path": path, "history": _history(tree, path)} | context
+        written = parent and tree.as_written(parent)
+        variants = sorted(tree.variants_of(written), key=lambda node: (-node.speedup, node.id)) if written else []
+        past = {"path": path, "history": _history(tree, path), "written": written, "variants": variants}
+        context = self._context | {"parent": parent} | past | context
         return Message(role="system", content=self._fill("system", context)), Message(
             role="user", content=self._fill(purpose, context)
         )
@@ -160,7 +171,9 @@ def _history(tree: SearchTree, path: list[Node]) -> list[dict[str, Any]]:
     """The ideas off the parent's path with how each ended: those tried on this parent first, then the latest."""
     attempts: dict[str, list[Node]] = defaultdict(list)
     for node in tree.nodes.values():
-        attempts[node.idea.id].append(node)
+        written = tree.as_written(node)
+        if written is node or node.verdict.beats(written.verdict):
+            attempts[written.idea.id].append(node)
     on_path, parent_id = {node.idea.id for node in path}, path[-1].id if path else None
 
     def entry(idea: Idea) -> dict[str, Any]:
@@ -186,11 +199,19 @@ def _environment(templates: tuple[tuple[str, str], ...]) -> jinja2.Environment:
         "figure": _figure,
         "size": _size,
         "tensor": _tensor,
+        "shape": _shape,
+        "gist": gist,
         "clip": _clip,
         "fenced": _fenced,
         "product": math.prod,
     }
     return environment
+
+
+def gist(detail: str) -> str:
+    """Of a verdict's detail: a compiler's first error, or the exception below a traceback."""
+    lines = detail.strip().splitlines() or [""]
+    return next((line for line in lines if "error:" in line.lower()), lines[0]).strip()[:200]
 
 
 def _figure(value: float) -> str:
@@ -203,7 +224,13 @@ def _size(count: int) -> str:
 
 
 def _tensor(spec: TensorSpec) -> str:
-    return f"{spec.dtype}, shape {list(spec.shape)}, strides {list(spec.strides)}"
+    return f"{spec.dtype}, shape {_shape(spec)}, strides {list(spec.strides)}"
+
+
+def _shape(spec: TensorSpec) -> str:
+    """An axis that varies goes by the name of its size."""
+    axes = itertools.zip_longest(spec.shape, spec.axes)
+    return f"[{', '.join(f'varies (usually {size})' if axis == '*' else axis or str(size) for size, axis in axes)}]"
 
 
 def _fenced(text: str, language: str = "python") -> str:

@@ -10,6 +10,13 @@ DATASET_FORMAT_VERSION = 2
 """Format 1 lacks the columns that have a default here."""
 
 
+class VaryingSize(Frozen):
+    name: str
+    low: int
+    high: int
+    usual: int
+
+
 class DatasetRow(Frozen):
     id: str
     """Unique within its config."""
@@ -33,12 +40,14 @@ class DatasetRow(Frozen):
     """The language that was asked for."""
     mode: Literal["train", "eval"]
     """The mode that the model is run in."""
+    varying: tuple[VaryingSize, ...] = ()
+    """The sizes that vary, with their ranges. A kernel must be right at all of them. Empty if all sizes are fixed."""
     older_checks: bool = True
     """A verdict in it is from before release 0.2's checks: timed on the problem's own draw alone, and less sure."""
 
 
 class Siblings(Frozen):
-    """The other judged candidates of a search that had the same parent."""
+    """The other judged candidates of a search that had the same parent. A sweep's variants count apart."""
 
     judged: int
     verified: int
@@ -66,6 +75,8 @@ class StepRow(DatasetRow):
     """Eager PyTorch's time over the kernel's: the lowest on the problem's own draw and on ordinary data."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
+    worst_size_speedup: float | None = None
+    """Where sizes vary, `speedup` is a geometric mean over several, and this is the lowest of them."""
     timed_on: str = "own"
     """The kind of data on which `speedup` was measured; `own` is the problem's own draw."""
     kernel_ms: float
@@ -128,6 +139,8 @@ class TrajectoryRow(SizedRow):
     """That of the last step, which is the fastest."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
+    worst_size_speedup: float | None = None
+    """Where sizes vary, `speedup` is a geometric mean over several, and this is the lowest of them."""
     messages: tuple[Message, ...]
     """The same steps as a conversation, as `kernelgrove run --style chat` holds it."""
 
@@ -148,6 +161,8 @@ class SftRow(TrainingRow):
     """Over eager PyTorch."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
+    worst_size_speedup: float | None = None
+    """Where sizes vary, `speedup` is a geometric mean over several, and this is the lowest of them."""
     gain: float | None
     """Over the kernel in the prompt; null for a translation."""
     own_kernel_share: float | None = None
@@ -209,6 +224,8 @@ class RepairRow(TrainingRow):
     """Of the fix, over eager PyTorch."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
+    worst_size_speedup: float | None = None
+    """Where sizes vary, `speedup` is a geometric mean over several, and this is the lowest of them."""
     author: Author
     """Who wrote the fix."""
 
@@ -253,6 +270,8 @@ class AttemptRow(DatasetRow):
     """Over eager PyTorch; null unless verified."""
     own_draw_speedup: float | None = None
     """`speedup` on the problem's own draw alone."""
+    worst_size_speedup: float | None = None
+    """Where sizes vary, `speedup` is a geometric mean over several, and this is the lowest of them."""
     precision: Precision | None
     """Null unless verified."""
     author: Author

@@ -69,7 +69,8 @@ class SearchEnded(Frozen):
 
 
 class Author(Frozen):
-    kind: Literal["model", "rules", "user", "import"]
+    kind: Literal["model", "rules", "user", "import", "sweep"]
+    """A `sweep` changes only the constants that its parent's author marked for tuning."""
     name: str
 
 
@@ -168,6 +169,8 @@ class Idea(Frozen):
     """Why no code was written for it."""
     has_kernel: bool = False
     """The reply that stated it was to hold its kernel too, so it has one branch."""
+    tuned: dict[str, str] = {}
+    """For a sweep: the new value of each constant that it changes. Its round is that of its parent."""
 
 
 class Candidate(Frozen):
@@ -187,6 +190,10 @@ class Candidate(Frozen):
     request_id: str | None = None
     sample: int | None = None
     """Its number among its author's independent answers to the problem. Only such candidates are scored."""
+    edit_characters: int = 0
+    """The length of the edits that its reply gave in place of a whole file. `code` is the whole file all the same."""
+    edit_fault: str | None = None
+    """Why those edits do not apply."""
 
 
 class Judged(Frozen):

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from .problem import Qualification
 from .search import Candidate, Idea
-from .verdict import Hardware, Verdict
+from .verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class SearchTree:
     """What a search has tried, in an order that does not depend on which verdict came first."""
 
     ideas: list[Idea] = field(default_factory=list)
+    """Without those of sweeps."""
     nodes: dict[str, Node] = field(default_factory=dict)
 
     def tried_on(self, parent: Node) -> list[Idea]:
@@ -40,7 +40,9 @@ class SearchTree:
         parent = self.nodes.get(node.candidate.parent_id or "")
         return [*self.path_to(parent), node] if parent else [node]
 
+    def as_written(self, node: Node) -> Node:
+        """The kernel that a sweep made this variant of, or else the node itself."""
+        return self.nodes[node.idea.parent_id or ""] if node.idea.tuned else node
 
-def floor_ms(facts: Qualification, hardware: Hardware) -> float | None:
-    """The time to move the inputs, weights and outputs once."""
-    return facts.floor_bytes / hardware.bandwidth_gb_s / 1e6 if facts.floor_bytes else None
+    def variants_of(self, node: Node) -> list[Node]:
+        return [each for each in self.nodes.values() if each.idea.tuned and each.idea.parent_id == node.id]

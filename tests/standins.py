@@ -4,6 +4,7 @@ A candidate says in a comment how it is to fare: `# speedup: 1.5` or `# status: 
 speedup from its hash. A node's `kind` label names its pretend GPUs.
 """
 
+import math
 import os
 import re
 import sys
@@ -20,6 +21,13 @@ from kernelgrove.schemas import Hardware, Qualification, Ratio, TensorSpec, Timi
 def marked(code, name, default=None):
     found = re.search(rf"# {name}: (\S+)", code)
     return found[1] if found else default
+
+
+def speedup_of(code):
+    """Each line such as `TILE = 64  # tune: 32  # best: 128` costs a fifth for each doubling away from its best."""
+    speedup = float(marked(code, "speedup", 1 + int(content_id(code)[:4], 16) / 2**16))
+    away = (abs(math.log2(int(now) / int(best))) for now, best in re.findall(r"= (\d+) .*# best: (\d+)", code))
+    return speedup * 0.8 ** sum(away)
 
 
 def verified(speedup, noise=0.01, **more):
@@ -141,8 +149,7 @@ class StandInJudge:
             status = "verified" if Path(self.diary).with_name("mended").exists() else "harness_error"
         if status != "verified":
             return Verdict(status=status, detail=f"pretend {status}", seconds={"check": self.seconds})
-        speedup = float(marked(code, "speedup", 1 + int(content_id(code)[:4], 16) / 2**16))
-        return verified(speedup, precision=marked(code, "precision", "fp32"), seconds={"time": self.seconds})
+        return verified(speedup_of(code), precision=marked(code, "precision", "fp32"), seconds={"time": self.seconds})
 
     def _note(self, call, problem, code):
         if self.diary:

@@ -29,9 +29,11 @@ from kernelgrove.schemas import (
     VerifySettings,
     content_id,
 )
+from kernelgrove.schemas.verdict import SizeTiming
 
 MODEL = Author(kind="model", name="made-up-model")
 RULES = Author(kind="rules", name="rules")
+SWEEP = Author(kind="sweep", name="sweep")
 GPU = "Made-up GPU"
 FAILURES = ("incorrect", "build_error", "build_error", "runtime_error", "no_kernel", "timeout")
 
@@ -122,6 +124,7 @@ def verdict(
     own_draw=None,
     release="0.2.0",
     compiled=None,
+    by_rows=None,
 ):
     """`outcome` is a speedup, or the status of a failure."""
     environment = Environment(
@@ -142,6 +145,7 @@ def verdict(
 
     ratio = around(outcome)
     data = {"timed_on": "outliers", "by_data": {"own": around(own_draw), "outliers": ratio}} if own_draw else {}
+    sizes = (SizeTiming(sizes={"rows": n}, candidate_ms=1 / by, eager=around(by)) for n, by in (by_rows or {}).items())
     return Verdict(
         status="verified",
         precision=precision,
@@ -152,6 +156,7 @@ def verdict(
             eager=ratio,
             same_precision=ratio,
             compiled=compiled and around(compiled),
+            by_size=tuple(sizes),
             **data,
         ),
         errors=Errors(rms=1e-7, max=1e-6, pytorch_rms=1e-7, trials=("own", "signed", "large", "small")),
@@ -177,13 +182,13 @@ class RunBuilder:
         settings = VerifySettings(device="cuda", **verify)
         self.records = [Started(time=next(self._clock), command="run", kernelgrove="0.2.0", verify=settings)]
 
-    def search(self, of=None, hardware=GPU, verifiable=True) -> Search:
+    def search(self, of=None, hardware=GPU, verifiable=True, **facts) -> Search:
         of = of or problem()
         figures = {"processors": 100, "memory_bytes": 1 << 36, "bandwidth_gb_s": 1000.0, "fp32_tflops": 10.0}
         for key, record in (
             (hardware, Hardware(device="cuda", name=hardware, arch="9.0", **figures)),
             (of.id, of),
-            ((of.id, hardware), Qualification(problem_id=of.id, hardware=hardware, verifiable=verifiable)),
+            ((of.id, hardware), Qualification(problem_id=of.id, hardware=hardware, verifiable=verifiable, **facts)),
         ):
             if key not in self._known:
                 self._known.add(key)
@@ -207,6 +212,13 @@ class RunBuilder:
         self.records.append(Idea(id=idea_id, text=text, category="compute" if parent else "translation", **place))
         candidate = Candidate(id="", problem_id=under.problem_id, idea_id=idea_id, code=code, **place)
         return self._write(candidate, outcome, reasoning, shown, measured)
+
+    def variant(self, of, tile, outcome) -> Candidate:
+        """What a sweep makes of a kernel whose tile is 256."""
+        made = self.add(of, of.code.replace("TILE = 256", f"TILE = {tile}"), outcome, f"Change TILE to {tile}.", SWEEP)
+        changes = {Idea: {"round": of.round, "tuned": {"TILE": str(tile)}}, Candidate: {"round": of.round}}
+        self.records[-3:] = [record.model_copy(update=changes.get(type(record))) for record in self.records[-3:]]
+        return made.model_copy(update=changes[Candidate])
 
     def branch(self, sibling, code, outcome, repair=False, reasoning=None, shown="", **measured) -> Candidate:
         """Another implementation of a candidate's idea, or its repair."""

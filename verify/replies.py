@@ -25,15 +25,19 @@ def extract_code(reply: str) -> str | None:
     reply = reply.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if defines_model_new(reply):
         return reply
-    answer = _THINKING_ENDS.split(reply)[-1]
-    if _THINKING_BEGINS.match(answer):
-        return None  # Cut off while thinking: whatever is there is a draft.
+    answer = without_reasoning(reply)
     # A longer fence may hold shorter ones: in a string of the code, or around the code.
     longest = max((len(run) for run in _LONG_FENCE.findall(answer)), default=0)
     within_long = _last_candidate(list(_blocks(answer, longest))) if longest else None
     if within_long and defines_model_new(within_long) and not _MENTION.search(answer.rpartition("`" * longest)[2]):
         return within_long
     return _last_candidate(list(_blocks(answer, 0)))
+
+
+def without_reasoning(reply: str) -> str:
+    """Empty if it was cut off while thinking: whatever is there is a draft."""
+    answer = _THINKING_ENDS.split(reply)[-1]
+    return "" if _THINKING_BEGINS.match(answer) else answer
 
 
 def defines_model_new(code: str) -> bool:

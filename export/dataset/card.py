@@ -18,7 +18,13 @@ ABOUT_FILE = "ABOUT.md"
 _SAMPLE_LINES = 60
 _HEADER = re.compile(rb"\s*(?:\xef\xbb\xbf)?---\r?\n(.*?\n)---", re.DOTALL)
 _MOST_CREDITS = 50
-_AUTHORS = {"model": "model-written", "rules": "rule-written", "user": "given by the user", "import": "imported"}
+_AUTHORS = {
+    "model": "model-written",
+    "rules": "rule-written",
+    "user": "given by the user",
+    "import": "imported",
+    "sweep": "another author's, with other values for the constants that it marked",
+}
 
 
 def read_about(folder: Path) -> str:

@@ -21,6 +21,7 @@ from ...schemas.rows import (
     StepRow,
     TrajectoryRow,
     TrajectoryStep,
+    VaryingSize,
 )
 from ..attempts import Attempt, Target
 from ..scrub import Scrubber
@@ -40,6 +41,7 @@ class RowMaker:
         reasoning: bool,
     ) -> None:
         self._problem, self._family = problem, family
+        self._varying = tuple(VaryingSize(name=name, **each._asdict()) for name, each in facts.varying.items())
         self._scrubber, self._with_reasoning = scrubber, reasoning
         self._problem_code = scrubber.code(problem.code)
         self._prose = cache(scrubber.prose)
@@ -74,11 +76,11 @@ class RowMaker:
         broods: dict[object, list[float]] = defaultdict(list)
         for attempt in sorted(judged, key=lambda attempt: attempt.speedup):
             if attempt.final.status not in NEVER_A_LABEL:
-                broods[attempt.search_id, attempt.parent].append(attempt.speedup)
+                broods[attempt.search_id, attempt.parent, attempt.is_variant].append(attempt.speedup)
         for step in steps:
             attempt, origin, verdict = step.attempt, step.origin, step.attempt.final.verdict
             assert verdict.timing and verdict.precision
-            brood = broods[origin.search_id, origin.parent]
+            brood = broods[origin.search_id, origin.parent, origin.is_variant]
             yield StepRow(
                 **self._common(attempt.id, attempt.target, attempt),
                 problem=self._problem_code,
@@ -90,6 +92,7 @@ class RowMaker:
                 kernel=self._code(attempt),
                 speedup=attempt.speedup,
                 own_draw_speedup=attempt.final.own_draw_speedup,
+                worst_size_speedup=attempt.final.worst_size_speedup,
                 timed_on=verdict.timing.timed_on,
                 kernel_ms=verdict.timing.candidate_ms,
                 vs_eager=verdict.timing.eager,
@@ -132,6 +135,7 @@ class RowMaker:
             ),
             speedup=end.speedup,
             own_draw_speedup=end.final.own_draw_speedup,
+            worst_size_speedup=end.final.worst_size_speedup,
             **_measured(messages=self._talk.trajectory(path)),
         )
 
@@ -149,6 +153,7 @@ class RowMaker:
             category=origin.idea.category,
             speedup=attempt.speedup,
             own_draw_speedup=attempt.final.own_draw_speedup,
+            worst_size_speedup=attempt.final.worst_size_speedup,
             gain=step.gain,
             author=self._author(attempt.author),
         )
@@ -199,6 +204,7 @@ class RowMaker:
             feedback=self._detail(failed),
             speedup=fix.speedup,
             own_draw_speedup=fix.final.own_draw_speedup,
+            worst_size_speedup=fix.final.worst_size_speedup,
             author=self._author(fix.author),
         )
 
@@ -223,6 +229,7 @@ class RowMaker:
                 detail=self._detail(attempt),
                 speedup=attempt.speedup if attempt.verified else None,
                 own_draw_speedup=attempt.final.own_draw_speedup,
+                worst_size_speedup=attempt.final.worst_size_speedup,
                 precision=attempt.final.precision,
                 author=self._author(attempt.author),
             )
@@ -241,11 +248,13 @@ class RowMaker:
             "device": target.device,
             "backend": target.backend,
             "mode": target.mode,
+            "varying": self._varying,
             "older_checks": any(attempt.final.older_checks for attempt in judged if attempt),
         }
 
     def _reasoning(self, attempt: Attempt) -> str | None:
-        reply = attempt.reply if self._with_reasoning else None
+        """Reasoning that leads up to edits does not fit an answer that is a whole file."""
+        reply = attempt.reply if self._with_reasoning and not attempt.edit_characters else None
         return self._scrubber.prose(reply.reasoning) if reply and reply.reasoning else None
 
     def _detail(self, attempt: Attempt) -> str:

@@ -37,6 +37,7 @@ class Selection:
         self._barred, self._train_on_rules, self._lacks_idea = barred, train_on_rules, cache(lacks_idea)
         self.dropped: dict[str, Counter[str]] = defaultdict(Counter)
 
+        self._kept_variants = _variants_that_matter(attempts)
         self._filtered = {attempt: self._filter(attempt) for attempt in attempts}
         self._verified = sorted(
             (attempt for attempt in attempts if attempt.verified),
@@ -71,12 +72,15 @@ class Selection:
         return [*self._verified, *(attempt for attempt in self._all if not attempt.verified)]
 
     def _unwanted(self, attempt: Attempt) -> str | None:
-        return self._barred or (None if self._settings.wants(attempt.author) else "author")
+        is_wanted = self._settings.wants(attempt.author) or self._settings.wants(attempt.as_written.author)
+        return self._barred or (None if is_wanted else "author")
 
     def _filter(self, attempt: Attempt) -> str | None:
         settings, outcome = self._settings, attempt.final
         if reason := self._unwanted(attempt):
             return reason
+        if attempt.is_variant and attempt not in self._kept_variants:
+            return "spare_variant"
         if not attempt.verified:
             return "failed_recheck" if attempt.first.status == "verified" else outcome.status
         if settings.precisions and outcome.precision not in settings.precisions:
@@ -121,6 +125,8 @@ class Selection:
         seen: set[tuple[object, str]] = set()
 
         def objection(step: Step) -> str | None:
+            if step.origin.is_variant:
+                return "needs_no_idea"
             if (key := (_prompt_key(step.origin), step.origin.idea.text)) in seen:
                 return "same_idea"
             seen.add(key)
@@ -203,6 +209,17 @@ class Selection:
         return self._keep("repair", (attempt for attempt in self._ranked() if attempt.repairs), objection)
 
 
+def _variants_that_matter(attempts: Sequence[Attempt]) -> set[Attempt]:
+    """Each sweep's best, if it beats the kernel as written or won in its place, and any that was built on."""
+    best = {
+        one.as_written: one for one in sorted(attempts, key=lambda one: one.rank) if one.is_variant and one.verified
+    }
+    paid = {
+        one for written, one in best.items() if one.beats(written) or (one.final.rechecked and one.rank > written.rank)
+    }
+    return paid | {one.parent for one in attempts if one.parent}
+
+
 def _bad_parent(attempt: Attempt) -> str | None:
     return "parent_failed_recheck" if attempt.parent and not attempt.parent.verified else None
 
@@ -212,4 +229,5 @@ def _is_evidence(attempt: Attempt) -> bool:
 
 
 def _prompt_key(attempt: Attempt) -> object:
-    return attempt.target, attempt.parent and attempt.parent.code_id
+    """A variant is compared only with others of its sweep."""
+    return attempt.target, attempt.parent and attempt.parent.code_id, attempt.is_variant

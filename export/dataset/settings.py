@@ -14,7 +14,7 @@ class ExportSettings(Frozen):
     """Empty for all, as for levels and authors."""
     levels: tuple[int, ...] = ()
     authors: tuple[str, ...] = ()
-    """Names, or kinds: model, rules, user, import."""
+    """Names, or kinds: model, rules, user, import, sweep. A kernel's variants go with it."""
     max_per_problem: int | None = Field(default=None, ge=1)
     """For each config but `attempts`, and each kind of hardware. The fastest stay."""
     include_rules: bool = False

@@ -48,7 +48,7 @@ class ExportSummary(Frozen):
     settings: dict[str, object]
     """`test_share`, and the others that differ from the defaults."""
     funnel: dict[str, int]
-    """Tokens, replies, ideas, candidates, judged, verified."""
+    """Tokens, replies, ideas, candidates, judged, verified. The variants from sweeps are counted apart."""
     tokens_estimated: bool = False
     """Some replies came without a count."""
     configs: dict[str, ConfigSummary]
@@ -122,6 +122,8 @@ class SummaryBuilder:
         licenses: dict[str, dict[str, int]] = defaultdict(dict)
         for (origin, license_), count in sorted(Counter(self._credits.values()).items()):
             licenses[origin][license_] = count
+        written = runs.written
+        variants = len(runs.attempts) - len(written)
         return ExportSummary(
             kernelgrove=package_version(),
             settings=changed,
@@ -129,9 +131,10 @@ class SummaryBuilder:
                 "tokens": sum(spend.tokens for spend in runs.replies.values()),
                 "replies": len(runs.replies),
                 "ideas": len(runs.ideas),
-                "candidates": len(runs.attempts) + runs.unjudged,
-                "judged": len(runs.attempts),
-                "verified": sum(attempt.verified for attempt in runs.attempts.values()),
+                "candidates": len(written) + runs.unjudged,
+                "judged": len(written),
+                "verified": sum(attempt.verified for attempt in written),
+                **({"variants from sweeps": variants} if variants else {}),
             },
             tokens_estimated=runs.tokens_estimated,
             configs={config: self._config(config, writers) for config in CONFIGS},

@@ -3,15 +3,17 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...schemas import Problem, Ratio
 from ...schemas.ranking import beats_baseline
+from ...schemas.varying import SizeRange
 from ..attempts import Attempt
 from ..runs import Runs
 from ..scrub import Scrubber
 from ..winners import doubt, trail
+from .problem import idea_key
 
 BASELINES = ("eager", "same_precision", "compiled")
 THRESHOLDS = (0, 1, 1.2, 2)
@@ -35,8 +37,10 @@ class Board:
         note: str | None,
         scrubber: Scrubber,
         tree: int,
+        varying: Mapping[str, SizeRange],
     ) -> None:
         timing = best.final.verdict.timing if best else None
+        written = [attempt for attempt in attempts if not attempt.is_variant]
         ratios = {name: getattr(timing, name, None) for name in BASELINES}
         self._problems.append(
             {
@@ -45,20 +49,23 @@ class Board:
                 "outcomes": {name: _outcome(ratio) for name, ratio in ratios.items() if ratio},
                 "own_draw": best and best.final.own_draw_speedup,
                 "tree": tree,
-                "candidates": len(attempts),
-                "verified": sum(attempt.verified for attempt in attempts),
+                "candidates": len(written),
+                "verified": sum(attempt.verified for attempt in written),
+                "variants": len(attempts) - len(written),
+                "worst_size": best and best.final.worst_size_speedup,
+                "varying": varying,
                 "last_round": max((attempt.round for attempt in attempts), default=0),
                 "round": best and best.round,
                 "precision": best and best.final.precision,
                 "doubt": best and doubt(best),
-                "idea": scrubber.prose(best.idea.text)[:300] if best else note or "no verified kernel",
+                "idea": scrubber.prose(best.as_written.idea.text)[:300] if best else note or "no verified kernel",
             }
         )
-        self._statuses.update(attempt.final.status for attempt in attempts)
+        self._statuses.update(attempt.final.status for attempt in written)
         for attempt in attempts:
             if attempt.parent:
-                self._categories[attempt.idea.category].append(attempt)
-        self._on_winning_paths.update(step.idea.category for step in (trail(best) if best else ()))
+                self._categories[_kind(attempt)].append(attempt)
+        self._on_winning_paths.update(map(_kind, trail(best) if best else ()))
 
     def figures(self) -> dict[str, Any]:
         problems = sorted(self._problems, key=lambda one: (one["level"] or 0, one["number"] or 0, one["name"]))
@@ -85,15 +92,19 @@ class Board:
         gains: dict[tuple[str, str], float] = {}
         for attempt in attempts:
             if attempt.parent and attempt.beats(attempt.parent):
-                idea = attempt.search_id, attempt.idea.id
+                idea = idea_key(attempt)
                 gains[idea] = max(gains.get(idea, 0.0), attempt.speedup / attempt.parent.speedup)
         return {
             "name": name,
-            "ideas": len({(attempt.search_id, attempt.idea.id) for attempt in attempts}),
+            "ideas": len(set(map(idea_key, attempts))),
             "paid": len(gains),
             "gain": statistics.median(gains.values()) if gains else None,
             "winning": self._on_winning_paths[name],
         }
+
+
+def _kind(attempt: Attempt) -> str:
+    return "sweeps" if attempt.is_variant else attempt.idea.category
 
 
 def _outcome(speedup: Ratio) -> str:
@@ -115,13 +126,15 @@ def scores(problems: Sequence[float | None]) -> dict[str, Any]:
 
 
 def funnel(runs: Runs, rows: int) -> list[tuple[str, int]]:
-    attempts = runs.attempts.values()
+    attempts = runs.written
+    variants = len(runs.attempts) - len(attempts)
     return [
         ("requests answered", len(runs.replies)),
         ("ideas", len(runs.ideas)),
         ("candidates", len(attempts) + runs.unjudged),
         ("built and run", sum(attempt.first.status not in _NOT_RUN for attempt in attempts)),
         ("verified", sum(attempt.verified for attempt in attempts)),
+        *([("variants from sweeps", variants)] if variants else []),
         ("dataset rows", rows),
     ]
 

@@ -58,7 +58,8 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
         best = best_of(attempts)
         tree = ProblemView(attempts, best, scrubber, CODE_CHARACTERS // len(targets))
         note = f"unverifiable: {scrubber.message(facts.reason or '')}" if facts and not facts.verifiable else None
-        boards[target.hardware, target.mode].add(problem, attempts, best, note, scrubber, tree=len(trees))
+        varying = facts.varying if facts else {}
+        boards[target.hardware, target.mode].add(problem, attempts, best, note, scrubber, len(trees), varying)
         shown = {"nodes": tree.nodes, "ideas": tree.ideas, "why_best": tree.why_best}
         trees.append(_packed({"code": scrubber.code(problem.code), **shown}))
         left_out, device_seconds = left_out + tree.left_out, device_seconds + tree.device_seconds
@@ -68,7 +69,7 @@ def write_report(runs: Sequence[Path], out: Path, *, dataset: ExportSummary | No
 
     overview = {
         "runs": sorted({Path(run).resolve().name for run in runs}),
-        "authors": sorted({(attempt.author.kind, attempt.author.name) for attempt in loaded.attempts.values()}),
+        "authors": sorted({(attempt.author.kind, attempt.author.name) for attempt in loaded.written}),
         "version": package_version(),
         "device": "GPU" if any(target.device == "cuda" for target in targets.values()) else "CPU",
         "funnel": funnel(loaded, rows),

@@ -16,6 +16,12 @@ LONGEST_TEXT = 12_000
 LONGEST_DIFF = 3000
 """Lines. `difflib` takes quadratic time, so a longer file is shown whole."""
 MOST_KERNELS = 6
+SWEEP_TEXT = "A sweep of the marked constants."
+
+
+def idea_key(attempt: Attempt) -> tuple[str, str]:
+    """All the variants of one kernel show as one idea."""
+    return attempt.search_id, attempt.as_written.id if attempt.is_variant else attempt.idea.id
 
 
 class ProblemView:
@@ -53,6 +59,7 @@ class ProblemView:
             **verdict.model_dump(include={"status", "precision", "timing", "own_kernel_share", "sanitizer"}),
             "id": attempt.id,
             "idea": self._idea(attempt),
+            "tuned": _cut(self._scrubber.prose(attempt.idea.text)) if attempt.is_variant else None,
             "repairs": self._places.get(attempt.repairs) if attempt.repairs else None,
             "author": (attempt.author.kind, attempt.author.name),
             "detail": _cut(self._scrubber.message(verdict.detail)),
@@ -64,7 +71,7 @@ class ProblemView:
         }
 
     def _idea(self, attempt: Attempt) -> int:
-        key = attempt.search_id, attempt.idea.id
+        key = idea_key(attempt)
         if key not in self._idea_places:
             self._idea_places[key] = len(self.ideas)
             self.ideas.append(
@@ -72,7 +79,8 @@ class ProblemView:
                     "search": self._searches[attempt.search_id],
                     "round": attempt.round,
                     "parent": self._places.get(attempt.parent) if attempt.parent else None,
-                    "text": _cut(self._scrubber.prose(attempt.idea.text)),
+                    "text": SWEEP_TEXT if attempt.is_variant else _cut(self._scrubber.prose(attempt.idea.text)),
+                    "is_sweep": attempt.is_variant,
                     "category": attempt.idea.category,
                 }
             )

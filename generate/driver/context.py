@@ -25,6 +25,7 @@ from ..search.bank import Bank
 from .effects import LoggedEffects
 from .indexed_log import IndexedLog, LogIndex
 from .progress import Listener
+from .rationing import Rationing
 from .settings import Settings, continued, refuse_conflicts
 from .stopping import StopSignals
 from .summary import Summary
@@ -137,6 +138,7 @@ def hold_run(
                 Bank(log, earlier),
                 model,
                 notices,
+                Rationing(settings, log.spending),
                 examples=settings.examples,
                 compile_baseline=settings.compile_baseline,
             )

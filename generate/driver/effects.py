@@ -35,6 +35,7 @@ from ..search.bank import Bank
 from ..search.interfaces import Example
 from .futures import uncancelled
 from .indexed_log import IndexedLog
+from .rationing import Rationing
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -53,11 +54,12 @@ class LoggedEffects:
         bank: Bank,
         model: ModelAccess,
         notices: Notices,
+        rationing: Rationing,
         *,
         examples: int,
         compile_baseline: bool,
     ) -> None:
-        self._run, self._log = run, log
+        self._run, self._log, self.rationing = run, log, rationing
         self._pool, self._bank, self._model = pool, bank, model
         self._notices, self._examples, self._compile_baseline = notices, examples, compile_baseline
         self._asking: dict[str, asyncio.Task[Any]] = {}
@@ -86,6 +88,9 @@ class LoggedEffects:
     async def judge(self, candidate: Candidate) -> tuple[Candidate, Verdict]:
         candidate = await self._log.keep(candidate)
         return candidate, await _once(self._judging, candidate.id, lambda: self._verdict(candidate))
+
+    async def begin_round(self, search_id: str, round_: int, promise: float) -> None:
+        self.rationing.begin_round(search_id, round_, promise)
 
     async def examples(self, search: Search) -> list[Example]:
         return self._bank.examples(search, self._examples)
@@ -158,7 +163,8 @@ class LoggedEffects:
             code_id = self._log.code_id(candidate)
             if candidate.code is None:
                 reply = self._log.find(Reply, candidate.request_id or "")
-                judged = self._log_verdict(candidate, Verdict(status="no_code", detail=why_no_code(reply)))
+                detail = candidate.edit_fault or why_no_code(reply)
+                judged = self._log_verdict(candidate, _shareable(Verdict(status="no_code", detail=detail)))
             else:
                 judged = self._log.verdict_on(code_id) or await _once(
                     self._judging, code_id, lambda: self._measure(candidate)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from ...prompts import load_templates
@@ -23,7 +24,7 @@ from ..authors.model.author import ModelNames
 from ..cluster.connect import nodes
 from ..cluster.hosts import AuthorChoice, SearchHosts
 from ..cluster.workers import Tools
-from ..errors import BudgetSpent
+from ..errors import BudgetSpent, Deferred, Waiting
 from ..search.interfaces import SearchJob
 from ..search.settings import SearchSettings
 from .admit import admit
@@ -75,14 +76,18 @@ class Searches:
         self._settings, self._log = context.settings, context.log
         self._turns = asyncio.Semaphore(context.width)
         self._growing: set[str] = set()
-        self._searches_left = len(problems) * self._settings.searches
         self._problems_left = len(problems)
         self._passed_over = self._said = 0
+        self._rationing = context.effects.rationing
+        self._rationing.searches_left = len(problems) * self._settings.searches
+        self._deferred: dict[str, Callable[[], Awaitable[None]]] = {}
         self._unanswered = {request.search_id for request in self._log.unanswered(self._settings.model_names)}
 
     async def grow(self) -> None:
         self._context.group.create_task(report_progress(self._context.listener, self._log.tally, self._done))
         await self._context.each(self._problems, self._solve)
+        while chosen := self._rationing.next_pass():
+            await self._context.each(chosen, lambda search_id: self._deferred.pop(search_id)())
 
     async def _solve(self, problem: Problem) -> None:
         effects, begun = self._context.effects, 0
@@ -97,7 +102,7 @@ class Searches:
                 else:
                     begun = self._settings.searches
                     await self._search_all(problem, facts, hardware, plan)
-        self._searches_left -= self._settings.searches - begun
+        self._rationing.searches_left -= self._settings.searches - begun
         self._problems_left -= 1
         self._passed_over += not any(
             search.id in self._log.tally.rounds for search in self._log.owned(Search, problem.id)
@@ -139,6 +144,7 @@ class Searches:
     ) -> None:
         settings = self._settings
         planning = asyncio.Lock()
+        unsettled = set(range(settings.searches))  # Those that have not gone as far as they will.
 
         async def author_of(number: int) -> AuthorChoice:
             nonlocal plan
@@ -149,27 +155,32 @@ class Searches:
                 plan = plan or await self._hosts.plan(problem, settings.for_verifier())
             return plan
 
-        async def search(number: int) -> bool:
-            """Whether it has gone as far as it will."""
+        async def search(number: int) -> None:
             record = self._search(problem, hardware, settings.seed + number)
-            settled = False
             async with self._turns:
                 self._growing.add(record.id)
                 with self._context.attempt(problem.name):
                     try:
                         if not self._is_complete(await self._log.keep(record), problem):
                             await self._grow(record, problem, facts, hardware, await author_of(number))
-                        settled = True
-                    except BudgetSpent:
-                        settled = True
+                        unsettled.remove(number)
+                    except Deferred:
+                        self._deferred[record.id] = functools.partial(search, number)
+                        return
+                    except BudgetSpent as spent:
+                        unsettled.remove(number)
+                        self._rationing.spent = spent
+                        raise
+                    except Waiting:
+                        self._rationing.waiting += 1
                         raise
                 self._growing.remove(record.id)
-                self._searches_left -= 1
-            return settled
+                self._rationing.searches_left -= 1
+            if not unsettled and settings.recheck:
+                with self._context.attempt(problem.name):
+                    await self._context.effects.recheck_winners(problem)
 
-        searches = [self._context.group.create_task(search(number)) for number in range(settings.searches)]
-        if all(await asyncio.gather(*searches)) and settings.recheck:
-            await self._context.effects.recheck_winners(problem)
+        await asyncio.gather(*(self._context.group.create_task(search(number)) for number in range(settings.searches)))
 
     async def _grow(
         self, search: Search, problem: Problem, facts: Qualification, hardware: Hardware, author: AuthorChoice
@@ -217,7 +228,7 @@ class Searches:
         """In rounds, with one more for a problem's recheck. Problems that needed no search would flatter the pace."""
         rounds, problems = self._settings.rounds + 1, len(self._problems) - self._passed_over
         begun = sum(min(rounds, self._log.tally.rounds.get(search, 0)) for search in self._growing)
-        left = self._searches_left * rounds - begun + self._problems_left
+        left = self._rationing.searches_left * rounds - begun + self._problems_left
         return 1 - left / (problems * (self._settings.searches * rounds + 1)) if problems else 1.0
 
 

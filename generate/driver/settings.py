@@ -33,7 +33,18 @@ FIXED = ("backend", "seed", "attempts", "ideas", "branches", "beam", "repairs", 
 # Samples that differ in these are not of one distribution, so they cannot be scored together.
 FIXED_FOR_EVAL = ("backend", "seed", "style", "temperature")
 # Nothing else is logged, since the rest can hold paths, addresses and keys.
-LOGGED = (*FIXED, "searches", "rounds", "patience", "batch", "max_tokens", "max_cost", "temperature", "samples")
+LOGGED = (
+    *FIXED,
+    "searches",
+    "rounds",
+    "sweep",
+    "patience",
+    "batch",
+    "max_tokens",
+    "max_cost",
+    "temperature",
+    "samples",
+)
 # A later command that leaves these out keeps the run's. It must name the model, whose address is not logged.
 KEPT = tuple(name for name in LOGGED if name not in ("model", "idea_model"))
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Literal
 
+from ...prompts import gist
 from ...schemas import (
     NEVER_A_LABEL,
     Candidate,
@@ -73,6 +74,8 @@ class Summary(Frozen):
     unanswered_tokens: int = 0
     """What also counts against the budget: the worst case of requests that failed, were lost or are on their way."""
     unanswered_cost: float = 0.0
+    variants: dict[Status, int] = {}
+    """The verdicts on what sweeps tried. `candidates`, `verified` and `statuses` leave these out."""
 
 
 class RunTally:
@@ -81,7 +84,8 @@ class RunTally:
     def __init__(self) -> None:
         self.candidates = 0
         self.spending = Spending()
-        self.statuses = Counter[Status]()
+        self.statuses, self._variant_statuses = Counter[Status](), Counter[Status]()
+        self._variants: set[str] = set()
         self.kernels: dict[str, dict[str, RankedKernel]] = defaultdict(dict)
         """The verified candidates with distinct code, by problem and id."""
         self.rounds: dict[str, int] = {}
@@ -122,10 +126,16 @@ class RunTally:
                 self._ended.add(record.search_id)
                 self._notes.setdefault(self._searches[record.search_id][0], f"no verified kernel: {record.reason}")
             case Idea():
-                self._ideas[record.id] = record.text[:200]
+                # A variant owes most of its speed to the idea of the kernel that was swept.
+                swept = self.kernels.get(self._searches[record.search_id][0], {}).get(record.parent_id or "")
+                then = f"{swept.origin.idea} Then: " if swept and record.tuned else ""
+                self._ideas[record.id] = then + record.text[:200]
                 self.rounds[record.search_id] = max(record.round, self.rounds.get(record.search_id, 0))
             case Candidate():
-                self.candidates += 1
+                if record.author.kind == "sweep":
+                    self._variants.add(record.id)
+                else:
+                    self.candidates += 1
                 place = self._searches[record.search_id]
                 self._unsettled[record.id] = Origin(record.id, *place, self._ideas.get(record.idea_id, ""))
             case Reply() if record.seconds:
@@ -164,6 +174,7 @@ class RunTally:
             candidates=self.candidates,
             verified=self.statuses["verified"],
             statuses=dict((+self.statuses).most_common()),
+            variants=dict((+self._variant_statuses).most_common()),
             requests=spent.replies,
             tokens=spent.tokens,
             unanswered_tokens=spent.unanswered_tokens,
@@ -178,9 +189,10 @@ class RunTally:
 
     def _judged(self, record: Judged) -> None:
         verdict, id_ = record.verdict, record.candidate_id
+        statuses = self._variant_statuses if id_ in self._variants else self.statuses
         if id_ in self._provisional:
-            self.statuses[self._provisional.pop(id_)] -= 1
-        self.statuses[verdict.status] += 1
+            statuses[self._provisional.pop(id_)] -= 1
+        statuses[verdict.status] += 1
         if not record.reused:
             self._clocked(record.time, record.judges, verdict)
             self._spent["build"] += record.queued.get("build", 0.0) + verdict.seconds.get("build", 0.0)
@@ -190,7 +202,7 @@ class RunTally:
             return
         origin = self._unsettled.pop(id_, None)
         if origin and verdict.status != "verified":
-            note = f"no verified kernel; the last was {verdict.status}: {_gist(verdict.detail)}"
+            note = f"no verified kernel; the last was {verdict.status}: {gist(verdict.detail)}"
             self._notes[origin.problem_id] = note
         elif origin and not record.reused:
             self.kernels[origin.problem_id][id_] = RankedKernel.of(origin, verdict)
@@ -218,12 +230,6 @@ class RunTally:
             idea=kernel.origin.idea,
             rechecked=kernel.standing.rechecked,
         )
-
-
-def _gist(detail: str) -> str:
-    """A compiler's first error, or the exception below a traceback."""
-    lines = detail.strip().splitlines() or [""]
-    return next((line for line in lines if "error:" in line.lower()), lines[0]).strip()[:200]
 
 
 def status(run: str | Path) -> Summary:

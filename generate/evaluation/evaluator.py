@@ -26,7 +26,7 @@ from ..driver.context import RunContext, hold_run
 from ..driver.progress import Listener, report_progress
 from ..driver.settings import Settings
 from ..driver.stopping import StopSignals
-from ..search.loop import together
+from ..search.together import together
 from .samples import read_samples
 from .scores import Evaluation, score
 

@@ -22,7 +22,7 @@ from ..driver.settings import Settings
 from ..driver.stopping import StopSignals
 from ..driver.summary import Summary
 from ..evaluation.evaluator import time_beside_compile, translation
-from ..search.loop import together
+from ..search.together import together
 from .readers import ImportedKernel, read_kernels
 
 AT_ONCE = 32  # Of one problem's kernels.

@@ -1,1 +1,1 @@
-"""One search: its loop, its two interfaces, the beam and the bank. It knows no Ray and no model."""
+"""One search: its loop, its two interfaces, the beam, the bank and sweeps. It knows no Ray and no model."""

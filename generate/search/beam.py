@@ -18,13 +18,18 @@ def choose_beam(tree: SearchTree, width: int) -> list[Node]:
         for contender in [*elders[:1], node]:
             if len(beam) == width:
                 return beam
-            if not any(_copies(contender, chosen) for chosen in beam):
+            if not any(_copies(tree, contender, chosen) for chosen in beam):
                 beam.append(contender)
     return beam
 
 
-def _copies(one: Node, other: Node) -> bool:
-    if one.code == other.code or (one.idea.id == other.idea.id and one.idea.parent_id):
+def _copies(tree: SearchTree, one: Node, other: Node) -> bool:
+    first, second = tree.as_written(one), tree.as_written(other)
+    if (
+        first.code == second.code
+        or one.code == other.code
+        or (first.idea.id == second.idea.id and first.idea.parent_id)
+    ):
         return True
     if one.verdict.beats(other.verdict) or other.verdict.beats(one.verdict):
         return False

@@ -18,7 +18,7 @@ from ...schemas import (
     Verdict,
     VerifySettings,
 )
-from ...schemas.tree import Node, SearchTree, floor_ms
+from ...schemas.tree import Node, SearchTree
 from .settings import SearchSettings
 
 
@@ -41,8 +41,13 @@ class SearchJob:
     """The log lacks some records, so even rounds that are over are planned again, from the logged replies."""
 
     @property
-    def floor_ms(self) -> float | None:
-        return floor_ms(self.facts, self.hardware)
+    def reached(self) -> int:
+        """The last round that the log knows of."""
+        return max([self.rounds_done, *(idea.round for idea in self.logged_ideas)])
+
+    def is_past(self, round_: int) -> bool:
+        """Later rounds have built on it, so it stays as it was logged."""
+        return round_ < self.reached and not self.has_lost_lines
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class KernelDraft:
     code: str | None
     author: Author
     request_id: str | None = None
+    edit_characters: int = 0
+    edit_fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,9 @@ class Effects(Protocol):
 
     async def ask(self, request: Request) -> Reply:
         """Raises `Waiting` or `PromptTooLong` when this request has no reply for now, but others may."""
+
+    async def begin_round(self, search_id: str, round_: int, promise: float) -> None:
+        """Raises `Waiting` when the budget goes to searches with more promise first."""
 
     async def examples(self, search: Search) -> list[Example]: ...
 

@@ -1,13 +1,10 @@
-"""One search: translate, then rounds of ideas x branches, the fastest verified kernels seeding the next round.
+"""One search: translate, then rounds of ideas x branches. Each ends in a sweep, and its fastest kernels seed the next.
 
 Every id comes from a position in the tree, and each effect is looked up in the log before it is done. So to resume
 a search, extend it, or restart it on another node, is to call `grow` again.
 """
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar
 
 from ...schemas import NEVER_A_LABEL, TRANSLATION_IDEA, Author, Candidate, Idea, SearchEnded, content_id
 from ...schemas.tree import Node, SearchTree
@@ -15,17 +12,17 @@ from ..errors import PromptTooLong
 from .beam import choose_beam
 from .ideas import guess_category, repeated
 from .interfaces import Effects, KernelAuthor, KernelDraft, Proposal, SearchJob
+from .outlook import Outlook
 from .settings import SearchSettings
+from .sweep import sweep_round
+from .together import as_far_as_possible, together
 
-T = TypeVar("T")
 USER = Author(kind="user", name="user")
-NEAR_FLOOR = 1.02
 
 
 async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> SearchEnded:
-    settings, tree = job.settings, SearchTree()
+    settings, tree, outlook = job.settings, SearchTree(), Outlook(job)
     too_long: list[PromptTooLong] = []
-    reached = max([job.rounds_done, *(idea.round for idea in job.logged_ideas)])
 
     async def keep(round_: int, parent_id: str | None, proposal: Proposal, dropped: str | None = None) -> Idea:
         # Two replies may give one idea with different kernels.
@@ -55,9 +52,9 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         return ideas
 
     async def plan(round_: int) -> list[Idea]:
-        logged = [idea for idea in job.logged_ideas if idea.round == round_]
+        logged = [idea for idea in job.logged_ideas if idea.round == round_ and not idea.tuned]
         logged_parents = [tree.nodes[idea.parent_id] for idea in logged if idea.parent_id in tree.nodes]
-        is_over = (round_ < reached or round_ <= job.rounds_done) and not job.has_lost_lines
+        is_over = job.is_past(round_) or (round_ <= job.rounds_done and not job.has_lost_lines)
         if round_ and (is_over or (logged and not logged_parents)):
             return logged  # A round that is over stays as it was logged, whatever the beam would be now.
         beam = choose_beam(tree, settings.beam)
@@ -101,8 +98,10 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         idea = await keep(0, None, Proposal(TRANSLATION_IDEA, "translation", USER))
         return [await judge(content_id(idea.id, code), idea, KernelDraft(code, USER))]
 
-    best, stalled, reason = None, 0, "all rounds done"
+    reason = "all rounds done"
     for round_ in range(settings.rounds + 1):
+        if round_ > job.reached:
+            await effects.begin_round(job.search.id, round_, outlook.promise())
         ideas = sorted(await plan(round_), key=lambda idea: idea.id)
         work = [start(code) for code in job.starts if round_ == 0] + [
             branch(idea, number)
@@ -110,17 +109,18 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
             if not idea.dropped and idea.parent_id in {None, *tree.nodes}
             for number in range(_branches(idea, settings))
         ]
-        tree.nodes |= {node.id: node for node in await together(work)}
+        nodes, waiting = await as_far_as_possible(work)
+        tree.nodes |= {node.id: node for node in nodes}
         tree.ideas += ideas
+        # It sweeps before it waits, since the command that gets the replies may have no GPU.
+        tree.nodes |= {node.id: node for node in await sweep_round(job, effects, tree, round_, is_whole=not waiting)}
+        if waiting:
+            raise waiting
         if too_long and not tree.nodes:
             raise too_long[0]  # Not even the problem fits.
 
-        leader = next(iter(choose_beam(tree, 1)), None)
-        if leader and (best is None or leader.verdict.beats(best.verdict)):
-            best, stalled = leader, 0
-        elif best:
-            stalled += 1
-        if settings.patience and reached <= round_ < settings.rounds and (why := _why_stop(job, best, stalled)):
+        outlook.see_round(next(iter(choose_beam(tree, 1)), None))
+        if settings.patience and job.reached <= round_ < settings.rounds and (why := outlook.why_stop()):
             reason = why if ideas else f"{why}; the last had no ideas to try"
             break
     return SearchEnded(search_id=job.search.id, rounds=round_, reason=reason)
@@ -130,23 +130,3 @@ def _branches(idea: Idea, settings: SearchSettings) -> int:
     if idea.has_kernel:
         return 1
     return settings.branches if idea.parent_id else settings.translations
-
-
-def _why_stop(job: SearchJob, best: Node | None, stalled: int) -> str | None:
-    timing = best.verdict.timing if best else None
-    # On a CPU, the caches can beat the measured bandwidth by far, so it is no floor there.
-    if timing and job.floor_ms and job.hardware.device == "cuda" and timing.candidate_ms <= NEAR_FLOOR * job.floor_ms:
-        return "reached the memory-bandwidth floor"
-    if stalled >= job.settings.patience:
-        return f"no gain beyond the noise in {stalled} rounds"
-    return None
-
-
-async def together(work: Iterable[Awaitable[list[T]]]) -> list[T]:
-    """All the results in order. When one branch must wait, the others still go as far as they can."""
-    results: list[T] = []
-    for result in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results += result
-    return results

@@ -16,6 +16,7 @@ class SearchSettings(Frozen):
     branches: int = Field(default=2, ge=1)
     beam: int = Field(default=2, ge=1)
     repairs: int = Field(default=1, ge=0)
+    sweep: int = Field(default=12, ge=0, le=256)
     patience: int = Field(default=3, ge=0)
     examples: int = Field(default=1, ge=0)
     suggest: Annotated[tuple[Annotated[str, Field(pattern=r"\S")], ...], OneOrMore] = ()

@@ -1,18 +1,23 @@
 """What the prompts say of the verifier's rules follows from the facts and the verdicts."""
 
+import pytest
 from kernelgrove.prompts import PromptSettings, Renderer, load_templates
-from kernelgrove.schemas import Author, Candidate, Idea, Problem
+from kernelgrove.schemas import Author, Candidate, Idea, Problem, TensorSpec
 from kernelgrove.schemas.tree import Node, SearchTree
+from kernelgrove.schemas.varying import SizeRange
 from standins import hardware, problem_code, qualification, verified
+from synthetic_runs import verdict as made_up_verdict
 
 PROBLEM = Problem.from_code(problem_code(1))
 PLACE = {"search_id": "s", "round": 0, "parent_id": None, "author": Author(kind="model", name="m")}
 
 
-def rendered(verdict=None, device="cuda", **facts):
+def rendered(verdict=None, device="cuda", style="guided", **facts):
     idea = Idea(id="i", text="Translate.", category="translation", **PLACE)
     parent = Node(idea, Candidate(id="c", problem_id="p", idea_id="i", code="pass", **PLACE), verdict or verified(2))
-    settings = PromptSettings(backend="cuda" if device == "cuda" else "cpp", mode="train", precision="fp32", timeout=30)
+    settings = PromptSettings(
+        backend="cuda" if device == "cuda" else "cpp", mode="train", precision="fp32", style=style
+    )
     facts = qualification(PROBLEM).model_copy(update=facts)
     renderer = Renderer(load_templates(), settings, PROBLEM, facts, hardware(device))
     return "".join(message.content for message in renderer.render("ideas", SearchTree(), parent))
@@ -33,3 +38,14 @@ def test_inputs_that_the_reference_updates_are_named():
 
 def test_streams_are_mentioned_only_on_a_gpu():
     assert "order of the current stream" in rendered() and "stream" not in rendered(device="cpu")
+
+
+@pytest.mark.parametrize("style", ["guided", "short"])
+def test_sizes_that_vary_are_named_with_the_speedup_at_each(style):
+    spec = TensorSpec(name="0", shape=(16, 17, 64), dtype="float32", strides=(1088, 64, 1), axes=("rows", "*", None))
+    verdict = made_up_verdict(2.0, by_rows={1: 0.5, 16: 8.0})
+    text = rendered(
+        verdict, style=style, varying={"rows": SizeRange(1, 64, 16)}, inputs=(spec,), floor_bytes=75_000_000
+    )
+    assert "[rows, varies (usually 17), 64]" in text and "`rows` from 1 to 64 (usually 16). Read them" in text
+    assert "- rows = 1: 2 ms against 1 ms, a speedup of 0.5\n" in text and "600 GB/s, 50% of the ceiling" in text

@@ -43,11 +43,11 @@ function nodeView(node, choose) {
     ),
     el("h2", { class: timing ? "good" : "bad" }, verdict.filter(Boolean).join(" · ")),
     !!node.detail && el("pre", { class: "detail" }, node.detail),
-    timing && [timingTable(timing), dataNote(timing)],
+    timing && [timingTable(timing), sizesTable(timing), dataNote(timing)],
     note(remarks(node).join(" ")),
     node.kernels.length > 0 && kernelsTable(node.kernels),
     el("h3", {}, "The idea"),
-    el("p", { class: "text" }, idea.text),
+    el("p", { class: "text" }, node.tuned ?? idea.text),
   ];
 }
 
@@ -62,6 +62,19 @@ function timingTable(timing) {
     ["against", "ms", "speedup", "95% interval"],
     BASELINES.filter(([, key]) => timing[key]).map(([label, key]) => row(label, timing[key])),
   );
+}
+
+function sizesTable({ by_size }) {
+  const row = ({ sizes, candidate_ms, eager, compiled }) => [
+    Object.entries(sizes)
+      .map(([name, size]) => `${name} ${count(size)}`)
+      .join(", "),
+    figure(candidate_ms),
+    times(eager.median),
+    times(compiled?.median),
+  ];
+  const head = ["the mean of these sizes", "ms", "over eager", "over torch.compile"];
+  return by_size.length > 0 && el("div", { id: "by-size" }, table(head, by_size.map(row)));
 }
 
 function dataNote({ by_data }) {

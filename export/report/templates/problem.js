@@ -2,7 +2,7 @@
 
 const OPEN_SEARCHES = 4;
 const ROUND_GAP = 22; // as .tree has it
-const authorName = ([kind, name]) => (kind === "rules" ? "the built-in rules" : `${name} (${kind})`);
+const authorName = ([kind, name]) => ({ rules: "the built-in rules", sweep: "a sweep" })[kind] ?? `${name} (${kind})`;
 const speedupOf = (node) => node.timing?.eager.median;
 
 function problemView(problem, { code, nodes, ideas, why_best }, board) {
@@ -50,6 +50,9 @@ function problemView(problem, { code, nodes, ideas, why_best }, board) {
     best ? `best ${times(problem.eager)} over eager PyTorch, in round ${problem.round}` : problem.idea,
     problem.doubt && words(problem.doubt),
     `${problem.verified} of ${problem.candidates} candidates verified`,
+    problem.variants > 0 && `${count(problem.variants)} variants from sweeps`,
+    ...Object.entries(problem.varying).map(([name, [low, high]]) => `${name} from ${count(low)} to ${count(high)}`),
+    problem.worst_size != null && `${times(problem.worst_size)} at its worst size`,
     problem.variant_note,
   ];
   const back = el("a", { href: addressWith({ problem: null, candidate: null }) }, "← Overview");
@@ -90,10 +93,11 @@ function nodeButton(node, choose) {
   const speedup = speedupOf(node);
   const tone = speedup == null ? "bad" : speedup > 1 ? "good" : "";
   const failure = node.first_speedup == null ? words(node.status) : "failed recheck";
+  const hint = node.tuned && { title: node.tuned };
   const label = [node.best && "★ ", node.repairs && "↻ ", speedup == null ? failure : times(speedup)];
   return el(
     "button",
-    { class: `node ${tone} ${node.winning ? "winning" : ""}`, "data-id": node.id, click: () => choose(node) },
+    { class: `node ${tone} ${node.winning ? "winning" : ""}`, "data-id": node.id, ...hint, click: () => choose(node) },
     label,
   );
 }
@@ -121,7 +125,7 @@ function roundsCard(problem, searches, choose) {
         return svg(
           "circle",
           { cx, cy, ...look, click: () => choose(node) },
-          svg("title", {}, `${times(speedupOf(node))} ${node.idea.text}`),
+          svg("title", {}, `${times(speedupOf(node))} ${node.tuned ?? node.idea.text}`),
         );
       });
       return [svg("polyline", { stroke: seriesColour(search * 2), points: points.join(" ") }), dots];
@@ -142,11 +146,13 @@ function searchView(ideas, open) {
     const text = el("p", { title: idea.text }, idea.text);
     idea.box = el(
       "div",
-      { class: `idea ${idea.winning ? "winning" : ""}` },
+      { class: `idea ${idea.is_sweep ? "sweep" : ""} ${idea.winning ? "winning" : ""}` },
       text,
       idea.nodes.map((node) => node.button),
     );
-    (columns[idea.round] ??= []).push(idea);
+    // A sweep stands right below the idea whose kernel it tunes.
+    const members = (columns[idea.round] ??= []);
+    members.splice(idea.is_sweep ? members.indexOf(idea.parent?.idea) + 1 : members.length, 0, idea);
   }
   const edges = svg("svg");
   const column = (members, round) =>
@@ -158,7 +164,7 @@ function searchView(ideas, open) {
     );
   const tree = el("div", { class: "tree" }, edges, columns.map(column));
   new ResizeObserver(() => {
-    const linked = ideas.filter((idea) => idea.parent?.idea.box).sort((a, b) => a.winning - b.winning);
+    const linked = ideas.filter((idea) => idea.parent?.idea.box && !idea.is_sweep).sort((a, b) => a.winning - b.winning);
     edges.replaceChildren(...linked.map((idea) => edge(idea, tree.getBoundingClientRect())));
   }).observe(tree);
   const number = ideas[0].search;

@@ -6,10 +6,11 @@ from ....prompts import PromptSettings, Renderer
 from ....schemas import Author, Idea, Purpose, Reply, Request, content_id
 from ....schemas.search import UNSTATED_IDEA
 from ....schemas.tree import Node, SearchTree
-from ....verify import extract_code
 from ...errors import PromptTooLong
 from ...search.interfaces import Effects, Example, KernelDraft, Proposal, SearchJob
-from ...search.loop import together
+from ...search.marks import unread_marks
+from ...search.together import together
+from .edits import Written, read_kernel
 from .ideas import idea_before_code, parse_ideas
 
 
@@ -25,6 +26,8 @@ class ModelAuthor:
         self.author = Author(kind="model", name=models.for_code)
         self._thinker = Author(kind="model", name=models.for_ideas)
         self._job, self._effects = job, effects
+        self._misfits: dict[str, tuple[Node | None, Written]] = {}
+        """By slot, the replies whose edits did not apply. Before each stands the failure that it was to mend."""
         settings = PromptSettings(
             backend=job.search.backend,
             mode=job.verify.mode,
@@ -35,6 +38,7 @@ class ModelAuthor:
             branches=job.settings.branches,
             translations=job.settings.translations,
             seed=job.search.seed,
+            sweep=job.settings.sweep,
         )
         self._renderer = Renderer(templates, settings, job.problem, job.facts, job.hardware)
 
@@ -61,7 +65,7 @@ class ModelAuthor:
         except PromptTooLong:
             return []
         idea = idea_before_code(reply.text)
-        if idea is None and extract_code(reply.text) is None:
+        if idea is None and not any(read_kernel(reply.text, parent.code)):
             return []
         text, category = idea or (UNSTATED_IDEA, "algorithm")
         return [Proposal(text, category, self.author, request_id, has_kernel=True)]
@@ -69,15 +73,22 @@ class ModelAuthor:
     async def write(self, slot: str, idea: Idea, branch: int, tree: SearchTree, failed: Node | None) -> KernelDraft:
         parent = tree.nodes[idea.parent_id] if idea.parent_id else None
         purpose: Purpose = "implement" if parent else "translate"
+        misfit = None
+        if failed and failed.id in self._misfits:
+            failed, misfit = self._misfits[failed.id]  # The same question again, with the edits and their faults.
         # With no code to mend, the first question is asked again, with a word on what went wrong.
         if failed and failed.candidate.code is not None:
             purpose = "repair"
         request_id = content_id(slot, self.author.name)
-        if idea.has_kernel and idea.request_id and not failed:
+        if idea.has_kernel and idea.request_id and not failed and not misfit:
             purpose, request_id = "improve", idea.request_id  # Its reply is in the log.
-        context = {"parent": parent, "idea": idea, "branch": branch, "failed": failed}
+        context = {"parent": parent, "idea": idea, "branch": branch, "failed": failed, "misfit": misfit}
         reply = await self._ask(request_id, purpose, self.author, tree, **context)
-        return KernelDraft(extract_code(reply.text), self.author, request_id)
+        shown = failed if purpose == "repair" else parent
+        written = read_kernel(reply.text, shown.code if shown else None, cut_off=reply.finish_reason == "length")
+        if written.edits and written.fault:
+            self._misfits[slot] = failed if purpose == "repair" else None, written
+        return KernelDraft(written.code, self.author, request_id, len(written.edits), written.fault)
 
     async def _ask(
         self,
@@ -90,6 +101,7 @@ class ModelAuthor:
         examples: list[Example] = []
         if self._job.settings.examples and self._job.settings.style == "guided" and purpose != "repair":
             examples = await self._effects.examples(self._job.search)
+        context["unread_marks"] = unread_marks(parent.code) if (parent := context["parent"]) else []
         request = Request(
             id=request_id,
             search_id=self._job.search.id,

@@ -19,7 +19,7 @@ LEADING_LABEL = re.compile(
 INVENTED_LABEL = re.compile(r"[\s*`]*\[[a-z][a-z_ -]{2,30}\][*`:]*\s+", re.IGNORECASE)
 NUMBERED = re.compile(r"^ ?(?:#+ *)?\**(?:idea *)?\d+[.):]\**\s+", re.IGNORECASE | re.MULTILINE)
 STATED = re.compile(r"^[ #*]*idea[ *]*:[ *]*", re.IGNORECASE | re.MULTILINE)
-CODE_BEGINS = re.compile(r"```|~~~|^(?:import \w|from \S+ import |class ModelNew)", re.MULTILINE)
+CODE_BEGINS = re.compile(r"```|~~~|^(?:import \w|from \S+ import |class ModelNew|<{4,} *SEARCH)", re.MULTILINE)
 BULLETED = re.compile(r"^ ?(?:[-*\u2022]\s+|(?=\[\w+\]))", re.MULTILINE)
 
 

@@ -295,3 +295,27 @@ def test_the_card_keeps_the_users_text_beside_fresh_figures(export, run):
     (out / "ABOUT.md").write_text("caf\u00e9", "utf-16")
     with pytest.raises(InputError, match="not UTF-8"):
         export(run, out=out)
+
+
+def test_a_sweep_gives_one_step_and_counts_against_nobody(export, run):
+    written = run.add(run.search(), kernel(1), 1.0)
+    _, best, *_ = (run.variant(written, *each) for each in ((32, 1.2), (64, 1.5), (128, 0.5), (512, "build_error")))
+    child = run.add(best, kernel(2), 2.0)
+    run.variant(child, 64, 2.01)
+    other = run.add(written, kernel(3), 1.3)
+    exported = export(run, authors=("model",))
+
+    assert exported.parents() == {written.id: None, best.id: written.id, child.id: best.id, other.id: written.id}
+    assert exported.ids("sft") == exported.ids("steps") and exported.ids("ideas") == {child.id, other.id}
+    assert exported.dropped("steps") == {"spare_variant": 4} and len(exported["attempts"]) == 8
+    assert [row["chosen_id"] for row in exported["dpo"]] == [best.id]
+    assert [row["siblings"]["judged"] for row in exported["steps"] if row["id"] == other.id] == [0]
+    assert [step["author"]["kind"] for step in exported["trajectories"][0]["steps"]] == ["model", "sweep", "model"]
+    assert [*exported.summary.funnel.values()][2:] == [3, 3, 3, 3, 5]
+
+
+def test_rows_know_the_sizes_that_vary(export, run, load):
+    run.add(run.search(varying={"rows": (1, 64, 16)}), kernel(1), 2.0, by_rows={1: 0.5, 16: 4.0, 64: 4.0})
+    (row,) = load(export(run).folder, "sft", split="train")
+    assert (row["varying"], row["worst_size_speedup"]) == ([{"name": "rows", "low": 1, "high": 64, "usual": 16}], 0.5)
+    assert "`rows` from 1 to 64" in text(row["prompt"])

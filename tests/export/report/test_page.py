@@ -143,3 +143,22 @@ def test_the_command_writes_into_the_run_and_refuses_other_files(run):
         write_report([run.path], run.path / "log/000001.jsonl")
     with pytest.raises(InputError, match="is not a run"):
         write_report([run.path / "absent"], run.path / "report.html")
+
+
+def test_a_sweep_is_one_box_and_each_size_has_its_speedup(run, show):
+    written = run.add(run.search(varying={"rows": (1, 64, 16)}), kernel(1), 1.0)
+    run.variant(written, 512, "build_error")
+    tuned = run.variant(written, 64, 1.5)
+    run.add(tuned, kernel(2), 2.0, by_rows={1: 0.5, 64: 8.0})
+    page = show(run)
+    assert bars(page, "failures") == {} and bars(page, "funnel")["variants from sweeps"] == 2
+    assert ["sweeps", "1", "1 (100%)", times("1.50x"), "1"] in rows(page, "categories")
+
+    page.locator("#problems a").click()
+    expect(page.locator("main")).to_contain_text(
+        "2 of 2 candidates verified · 2 variants from sweeps · rows from 1 to 64"
+    )
+    assert [row[::2] for row in rows(page, "by-size")] == [["rows 1", times("0.50x")], ["rows 64", times("8.00x")]]
+    assert page.locator(".sweep .node").count() == 2
+    node(page, tuned).click()
+    expect(page.locator("#node")).to_contain_text("Change TILE to 64.")

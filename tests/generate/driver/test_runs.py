@@ -24,7 +24,7 @@ from kernelgrove.schemas import (
     Started,
 )
 from kernelgrove.schemas.families import family, split_of
-from model_server import climber, error, kernel, prompt_of
+from model_server import Raw, climber, completion, error, kernel, prompt_of
 from run_checks import Heard, assert_whole, logged
 from standins import problem_code, stand_in_tools, write_problems
 
@@ -229,3 +229,40 @@ def test_a_prompt_that_is_too_long_is_asked_again_by_the_next_command(tmp_path, 
     server.script = climber
     assert run(tmp_path / "run", settings, tools=stand_in_tools()).statuses == {"verified": 4}
     assert_whole(tmp_path / "run", server)
+
+
+def test_a_scarce_budget_goes_to_the_search_that_is_furthest_from_its_floor(tmp_path, server):
+    (problems := tmp_path / "problems").mkdir()
+    for number, megabytes in enumerate((500, 5, 400), 1):
+        (problems / f"{number}_shift.py").write_text(problem_code(number, f"floor_bytes: {megabytes}000000"))
+    server.script = lambda body: Raw(
+        200, completion(climber(body)) | {"usage": {"prompt_tokens": 9999, "completion_tokens": 1}}
+    )
+    shape = {"rounds": 4, "ideas": 1, "branches": 1, "repairs": 0, "reply_tokens": 1024, "patience": 0}
+    out, settings = tmp_path / "run", settings_for(problems, server, max_tokens=90_000, **shape)
+
+    with pytest.raises(Paused, match="--max-tokens 90000"):
+        run(out, settings, tools=stand_in_tools())
+    names = {each.id: each.name for each in logged(out, Problem)}
+    written = Counter(names[each.problem_id] for each in logged(out, Candidate))
+    assert written == {"1_shift": 1, "2_shift": 4, "3_shift": 1}
+    assert all(best.rechecked for best in status(out).best)
+    assert run(out, settings.model_copy(update={"max_tokens": 290_000}), tools=stand_in_tools()).candidates == 15
+    assert_whole(out, server)
+
+
+def test_status_counts_variants_apart_and_a_misfit_edit_gets_its_verdict(tmp_path, server):
+    marked = kernel("speedup: 2").replace("class", "N = 1  # tune: 2, 4  # best: 2\nclass")
+    misfit = "<<<<<<< SEARCH\nN = 3\n=======\nN = 5\n>>>>>>> REPLACE"
+    server.script = lambda body: (
+        climber(body)
+        if "distinct" in (p := prompt_of(body))
+        else misfit
+        if "current" in p.partition("# The problem")[2]
+        else marked
+    )
+    settings = settings_for(write_problems(tmp_path / "problems", 1), server, rounds=1, ideas=1, branches=1, repairs=0)
+    summary = run(tmp_path / "run", settings, tools=stand_in_tools())
+    assert (summary.statuses, summary.variants) == ({"verified": 1, "no_code": 1}, {"verified": 2})
+    assert summary.best[0].speedup == 2 and summary.best[0].idea.endswith("kernel. Then: Change N from 1 to 2.")
+    assert "Edit 1 of 1: its SEARCH part is not in the file" in logged(tmp_path / "run", Judged)[-1].verdict.detail

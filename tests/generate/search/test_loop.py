@@ -14,17 +14,20 @@ from kernelgrove.generate.search.interfaces import Example, SearchJob
 from kernelgrove.generate.search.loop import grow
 from kernelgrove.prompts import load_templates
 from kernelgrove.schemas import InputError, KernelProfile, Problem, Search, Verdict
+from kernelgrove.schemas.varying import SizeRange
 from model_server import climber, completion, kernel, prompt_of
-from standins import hardware, marked, problem_code, qualification, verified
+from standins import hardware, marked, problem_code, qualification, speedup_of, verified
 
+MB = 10**6
 PROFILE = KernelProfile(name="fused", own=True, calls=1, ms=0.5, registers=168, spill_bytes=24, shared_bytes=4096)
 
 
 class MemoryEffects:
     def __init__(self, script=climber, *marks):
         self.script, self.problem = script, Problem.from_code(problem_code(1, *marks))
+        self.facts = qualification(self.problem)
         self.ideas, self.judged, self.requests, self.replies = {}, {}, {}, {}
-        self.ended, self.bank = None, []
+        self.ended, self.bank, self.promises = None, [], {}
 
     async def keep(self, idea):
         return self.ideas.setdefault(idea.id, idea)
@@ -32,9 +35,7 @@ class MemoryEffects:
     async def judge(self, candidate):
         status = marked(candidate.code, "status") if candidate.code else "no_code"
         verdict = Verdict(status=status, detail="off by 0.5 at [3, 4]") if status else None
-        verdict = verdict or verified(
-            float(marked(candidate.code, "speedup")), kernels=(PROFILE,), compiler_notes=("serialized",)
-        )
+        verdict = verdict or verified(speedup_of(candidate.code), kernels=(PROFILE,), compiler_notes=("serialized",))
         return self.judged.setdefault(candidate.id, (candidate, verdict))
 
     async def ask(self, request):
@@ -43,6 +44,9 @@ class MemoryEffects:
             self.requests[request.id] = request
             self.replies[request.id] = read_completion(completion(self.script(body)), request, Settings().of_model(""))
         return self.replies[request.id]
+
+    async def begin_round(self, search_id, round_, promise):
+        self.promises[round_] = promise
 
     async def examples(self, search):
         return self.bank
@@ -56,7 +60,7 @@ class MemoryEffects:
         job = SearchJob(
             search,
             self.problem,
-            qualification(self.problem),
+            self.facts,
             hardware(device),
             settings,
             settings.for_verifier(),
@@ -149,9 +153,27 @@ def test_gains_within_the_noise_stall_the_search_and_do_not_move_the_beam():
     assert effects.grow(rounds=4, patience=0, attempts=1).ended.rounds == 4
 
 
-def test_a_search_stops_at_the_bandwidth_floor():
-    effects = MemoryEffects(lambda body: kernel("speedup: 2"), "floor_bytes: 500000000").grow()
-    assert (effects.ended.rounds, effects.ended.reason) == (0, "reached the memory-bandwidth floor")
+@pytest.mark.parametrize(
+    ("facts", "stops"),
+    [
+        ({"floor_bytes": 600 * MB}, True),
+        ({"floor_bytes": 500 * MB}, False),  # As fast as a copy, but it only reads.
+        ({"floor_bytes": 552 * MB, "output_bytes": 302 * MB}, True),
+        ({"floor_bytes": 500 * MB, "output_bytes": 250 * MB}, False),  # The last writes stay in L2.
+        ({"floor_bytes": 600 * MB, "unread_bytes": 590 * MB}, False),
+        ({"floor_bytes": 6000 * MB}, False),  # It is ten times faster than that, so that is no floor.
+        ({"floor_bytes": 600 * MB, "varying": {"rows": SizeRange(1, 64, 16)}}, False),
+    ],
+)
+def test_a_search_stops_at_the_floor_only_when_it_is_one(facts, stops):
+    effects = MemoryEffects(lambda body: kernel("speedup: 2"))
+    effects.facts = effects.facts.model_copy(update=facts)
+    assert effects.grow(rounds=1).ended.reason == ("reached the memory-bandwidth floor" if stops else "all rounds done")
+
+
+def test_promise_is_the_room_to_the_floor_and_halves_without_a_gain():
+    effects = MemoryEffects(ideas_or(lambda body: kernel("speedup: 2")), "floor_bytes: 150000000").grow(rounds=3)
+    assert effects.promises == pytest.approx({1: 2, 2: 1, 3: 0.5})
 
 
 def test_the_beam_holds_neither_copies_nor_two_branches_of_one_idea():
