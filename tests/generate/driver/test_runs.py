@@ -239,9 +239,9 @@ def test_a_scarce_budget_goes_to_the_search_that_is_furthest_from_its_floor(tmp_
         200, completion(climber(body)) | {"usage": {"prompt_tokens": 9999, "completion_tokens": 1}}
     )
     shape = {"rounds": 4, "ideas": 1, "branches": 1, "repairs": 0, "reply_tokens": 1024, "patience": 0}
-    out, settings = tmp_path / "run", settings_for(problems, server, max_tokens=90_000, **shape)
+    out, settings = tmp_path / "run", settings_for(problems, server, max_tokens=96_000, **shape)
 
-    with pytest.raises(Paused, match="--max-tokens 90000"):
+    with pytest.raises(Paused, match="--max-tokens 96000"):
         run(out, settings, tools=stand_in_tools())
     names = {each.id: each.name for each in logged(out, Problem)}
     written = Counter(names[each.problem_id] for each in logged(out, Candidate))
