@@ -45,7 +45,8 @@ def dry_run(out: str | Path, settings: Settings | None = None, *, listener: List
     templates = load_templates(settings.prompts)
     stable = sum(len(each.code) for each in problems) / len(problems) / CHARS_PER_TOKEN
     if guided := settings.style == "guided":
-        system = sum(len(templates[f"{name}.jinja"]) for name in ("system", "hardware", settings.backend or "cuda"))
+        parts = ["system", "hardware", settings.backend or "cuda", *["tuning"] * bool(settings.sweep)]
+        system = sum(len(templates[f"{name}.jinja"]) for name in parts)
         stable += FACTS_TOKENS + system / CHARS_PER_TOKEN
     else:
         stable += SHORT_PROMPT_TOKENS

@@ -38,7 +38,9 @@ def test_a_sweep_finds_the_best_of_80_in_12_verdicts_and_the_next_round_builds_o
     effects.grow(rounds=1, attempts=1, beam=2)
     assert {each.parent_id for each in effects.candidates(1)} == {best.id}
     (prompt,) = effects.prompts("ideas")
-    assert "speedup of 1.024;" in prompt and "128 and STAGES from 4 to 2. -> 2 (the current kernel), with spills" in prompt
+    assert (
+        "speedup of 1.024;" in prompt and "128 and STAGES from 4 to 2. -> 2 (the current kernel), with spills" in prompt
+    )
     assert "tried so far" not in prompt
 
 
