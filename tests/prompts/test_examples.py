@@ -1,11 +1,14 @@
 """What the prompts tell a model to write really builds and passes."""
 
+import re
+
 import pytest
-from kernelgrove.prompts import load_templates
+from kernelgrove.prompts import PromptSettings, Renderer, load_templates
 from kernelgrove.schemas import Problem, VerifySettings
+from kernelgrove.schemas.tree import SearchTree
 from kernelgrove.verify import Builder, Verifier, extract_code
 from kernelgrove.verify.toolchain import cuda_home
-from standins import hardware
+from standins import hardware, qualification
 
 SCALED_SUM = Problem.from_code("""
 import torch
@@ -53,12 +56,18 @@ def test_the_cpp_example_is_verified():
 
 
 @pytest.mark.skipif(cuda_home() is None, reason="needs nvcc")
-def test_the_cuda_example_builds_with_the_advice_for_hopper():
-    code = extract_code(load_templates()["cuda.jinja"]).replace("<cuda_runtime.h>", "<cuda_runtime.h>" + HOPPER)
-    advised = code.replace('"-O3"', '"-O3", "-gencode=arch=compute_90a,code=sm_90a"')
+@pytest.mark.parametrize(("arch", "instruction"), [("9.0", "wgmma.fence"), ("10.0", "tcgen05.wait::ld")])
+def test_the_cuda_example_builds_with_the_advice_for_its_architecture(arch, instruction):
+    card = hardware().model_copy(update={"arch": arch})
+    settings = PromptSettings(backend="cuda", mode="train", precision="fp32", style="guided")
+    renderer = Renderer(load_templates(), settings, SCALED_SUM, qualification(SCALED_SUM), card)
+    advice = re.search(r"`(-gencode.*?)`", renderer.render("translate", SearchTree(), None)[0].content)[1]
+    special = HOPPER.replace("wgmma.fence", instruction)
+    code = extract_code(load_templates()["cuda.jinja"]).replace("<cuda_runtime.h>", "<cuda_runtime.h>" + special)
     with Builder() as builder:
         without, built = (
-            builder.build(SCALED_SUM, each, hardware(), VerifySettings(device="cuda")) for each in (code, advised)
+            builder.build(SCALED_SUM, each, card, VerifySettings(device="cuda"))
+            for each in (code, code.replace('"-O3"', f'"-O3", "{advice}"'))
         )
-    assert "wgmma" in without.verdict.detail
+    assert instruction.partition(".")[0] in without.verdict.detail
     assert built.verdict is None and len(built.header_free) == 1
