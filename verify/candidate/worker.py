@@ -278,7 +278,7 @@ class _Worker:
             self._let_go_of_outputs()
         synchronize(self._device)
         state, places = state_of(self._model) if request.buffers else {}, self._places or {}
-        buffers = {name: summarise(state[places[name]]) for name in request.buffers if places.get(name) in state}
+        buffers = summarise({name: state[places[name]] for name in request.buffers if places.get(name) in state})
         del self._model, state
         for instance in request.drop:
             del self._models[instance]

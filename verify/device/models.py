@@ -63,10 +63,12 @@ def state_of(model: torch.nn.Module) -> Tensors:
     return state
 
 
-def summarise(tensor: torch.Tensor) -> tuple[float, float]:
-    """Enough to tell whether two buffers have moved alike."""
-    values = tensor.double().nan_to_num(0, 0, 0)
-    return float(values.abs().sum()), float(values.clamp_min(0).sum())
+def summarise(buffers: Tensors) -> dict[str, tuple[float, float]]:
+    """Enough to tell whether two buffers have moved alike. A deep network has hundreds, so it waits only once."""
+    values = (one.double().nan_to_num(0, 0, 0) for one in buffers.values())
+    sums = [torch.stack([one.abs().sum(), one.clamp_min(0).sum()]) for one in values]
+    rows = torch.stack([one.to(sums[0].device) for one in sums]).tolist() if sums else []
+    return dict(zip(buffers, map(tuple, rows), strict=True))
 
 
 def allow_tf32(*, products: bool, convolutions: bool) -> None:

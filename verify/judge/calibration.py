@@ -78,7 +78,7 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
     sampling = Sampling(inputs, {one.numel() for one in truth.values()})
     with reference.prepared(trial.weights, "strict") as model:
         results = reference.call(model, inputs, sampling)
-        trial.buffers = {name: summarise(model.get_buffer(name)) for name in reference.moving_buffers}
+        trial.buffers = summarise({name: model.get_buffer(name) for name in reference.moving_buffers})
     trial.likeness = min((sampling.closest(results[name]) for name in reference.output_slots), default=0)
     strict = trial.distances(results, truth)
     if reference.survey.uses(*FREE_CHOICES):

@@ -29,6 +29,7 @@ HEAD_START_MS = 0.5  # A process that has just woken up launches about ten times
 _SHORT_ON_A_CPU_MS = 5.0
 _LAUNCH_TURNS = 3
 _BUSY_DEVICE_MS = 1.0
+_LONG_MS = 200.0
 _MOST_PAIRS = 100
 _PAIRS_BEFORE_BLAME = 40
 _FAR_SLOWER = math.log(1 / 4)
@@ -79,6 +80,7 @@ class Timer:
         if with_compiled:
             compiled = torch.compile(reference.model(trial.weights), dynamic=False)
             self._baselines["compiled"] = _Baseline(_for_compiling(checks), compiled)
+        self._is_long = checks.last_call_ms > _LONG_MS
         self.warm_up = False
         """Each side makes a call on older inputs before the timed one, since one of them has only just woken up."""
         self._older: Tensors = {}
@@ -97,7 +99,8 @@ class Timer:
         return statistics.median(self._baselines["eager"].ms)
 
     def run(self, thorough: bool) -> Timing:
-        slower_ms = self._pair(counted=False)
+        # The checks have warmed up a long call, and one more would be dear.
+        slower_ms = self._pair(counted=self._is_long)
         if self._reference.device == "cpu" and slower_ms < _SHORT_ON_A_CPU_MS:
             self.warm_up = True
             self._pair(counted=False)  # Its inputs become the older ones.
@@ -128,7 +131,7 @@ class Timer:
 
     def _enough(self, spent_s: float, thorough: bool) -> bool:
         count = len(self._ms)
-        if count < 3 or (not self._clocks_agree() and count < _PAIRS_BEFORE_BLAME):
+        if count < 3 - self._is_long or (not self._clocks_agree() and count < _PAIRS_BEFORE_BLAME):
             return False
         logs = log_ratios(self._baselines["eager"].ms, self._ms)
         over_budget = spent_s > _BUDGET_S[self._reference.device] * (3 if thorough else 1)
