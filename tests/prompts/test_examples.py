@@ -3,8 +3,9 @@
 import re
 
 import pytest
+from kernelgrove.generate.evaluation.evaluator import translation
 from kernelgrove.prompts import PromptSettings, Renderer, load_templates
-from kernelgrove.schemas import Problem, VerifySettings
+from kernelgrove.schemas import Author, Problem, Search, VerifySettings
 from kernelgrove.schemas.tree import SearchTree
 from kernelgrove.verify import Builder, Verifier, extract_code
 from kernelgrove.verify.toolchain import cuda_home
@@ -61,7 +62,11 @@ def test_the_cuda_example_builds_with_the_advice_for_its_architecture(arch, inst
     card = hardware().model_copy(update={"arch": arch})
     settings = PromptSettings(backend="cuda", mode="train", precision="fp32", style="guided")
     renderer = Renderer(load_templates(), settings, SCALED_SUM, qualification(SCALED_SUM), card)
-    advice = re.search(r"`(-gencode.*?)`", renderer.render("translate", SearchTree(), None)[0].content)[1]
+    idea = translation(Search(id="s", problem_id="p", hardware="h", backend="cuda"), Author(kind="model", name="m"))
+    system, _ = renderer.render(
+        "translate", SearchTree(), None, idea=idea, examples=(), branch=0, failed=None, misfit=None
+    )
+    advice = re.search(r"`(-gencode.*?)`", system.content)[1]
     special = HOPPER.replace("wgmma.fence", instruction)
     code = extract_code(load_templates()["cuda.jinja"]).replace("<cuda_runtime.h>", "<cuda_runtime.h>" + special)
     with Builder() as builder:
