@@ -15,6 +15,10 @@ def package(
     everything: Annotated[
         bool, typer.Option("--all", help="Also package winners that are slower, within the noise or measured once.")
     ] = False,
+    name: Annotated[
+        str | None,
+        typer.Option(help="What to install and import it as. Default: the earlier collection's, else grove_kernels."),
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn the best kernels into packages that work without kernelgrove.
@@ -26,7 +30,7 @@ def package(
     from ..export import package_kernels
     from .terminal import printable
 
-    summary = package_kernels(runs, out, everything=everything)
+    summary = package_kernels(runs, out, everything=everything, name=name)
     tell(summary.notes)
     if as_json:
         typer.echo(summary.model_dump_json())

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import platform
 import re
 from pathlib import Path
 
@@ -13,18 +14,29 @@ from ..runs import Runs
 from ..scrub import Scrubber
 from ..templating import render
 from ..winners import trail
+from .cost import through_drop_in
+from .dropin.processor import cpu_model, instruction_sets
+from .libraries import built_libraries
 from .summary import BestKernel
 
 DROPIN = Path(__file__).parent / "dropin"
-_COPIED = [
-    *(DROPIN / f"{name}.py" for name in ("dispatcher", "instance", "loader", "updates", "watch")),
-    Path(weights.__file__),
-]
-_ASKS_FOR_THE_STREAM = re.compile(r"current_stream|getCurrentCUDAStream|CurrentRawStream|@triton")
+
+
+def shipped_code(folder: Path) -> dict[str, bytes]:
+    """The files of a folder of ours that runs without kernelgrove. Its `entry.py` becomes `__init__.py` there."""
+    files = {path.name: path.read_bytes() for path in folder.glob("*.py")}
+    files["__init__.py"] = files.pop("entry.py")
+    return files
 
 
 def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path, scrubber: Scrubber) -> None:
     problem, facts, verdict = runs.problems[kernel.problem_id], runs.qualifications[winner.target], winner.final.verdict
+    assert verdict.timing
+    libraries = {f"{sources_id}.so": path.read_bytes() for sources_id, path in built_libraries(winner).items()}
+    saved_ms = through_drop_in(verdict.timing, facts, kernel.device).saved_ms
+    by_size = [{"sizes": one.sizes, "saved_ms": ms} for one, ms in zip(verdict.timing.by_size, saved_ms, strict=False)]
+    # A CUDA kernel's log does not say which CPU its host code was built on.
+    built_here = kernel.device == "cpu" and kernel.hardware.rpartition(", ")[0] == (cpu_model() or platform.machine())
     verified = {
         **kernel.model_dump(exclude={"packaged", "path"}),
         "init_inputs": facts.init_inputs,
@@ -33,15 +45,17 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
         "updated_inputs": facts.updated_inputs,
         "weights": {spec.name: (spec.shape, spec.dtype) for spec in facts.weights},
         "stale_buffers": verdict.stale_buffers,
-        "default_stream_only": kernel.device == "cuda" and not _ASKS_FOR_THE_STREAM.search(winner.code or ""),
+        "by_size": by_size,
+        "libraries": {name: hashlib.sha256(data).hexdigest() for name, data in libraries.items()},
+        "instruction_sets": instruction_sets() if built_here else [],
     }
     files = {
-        "__init__.py": (DROPIN / "entry.py").read_bytes(),
-        **{path.name: path.read_bytes() for path in _COPIED},
+        **shipped_code(DROPIN),
+        "weights.py": Path(weights.__file__).read_bytes(),
         "kernel.py": _encoded(winner.code or ""),
         "reference.py": _encoded(problem.code),
         "verified.json": _encoded(as_json(verified)),
-        **{f"{sources_id}.so": path.read_bytes() for sources_id, path in built_libraries(winner).items()},
+        **libraries,
     }
     digests = {name: base64.b64encode(hashlib.sha256(data).digest()).decode() for name, data in sorted(files.items())}
     metadata = {
@@ -73,17 +87,8 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
         "verdict": verdict.model_dump(exclude={"detail"}),
     }
     put(folder / "measurements.json", as_json(measurements))
-    readme = render(
-        __package__, "package.md", kernel=kernel, problem=problem, facts=facts, verdict=verdict, steps=steps
-    )
-    put(folder / "README.md", readme)
-
-
-def built_libraries(winner: Attempt) -> dict[str, Path]:
-    """A run may have been copied without them. A log from elsewhere gets no file from outside its run."""
-    run = winner.final.run
-    paths = {library.sources_id: (run / library.file).resolve() for library in winner.final.libraries}
-    return {key: path for key, path in paths.items() if key.isalnum() and path.is_relative_to(run) and path.is_file()}
+    values = {"kernel": kernel, "problem": problem, "facts": facts, "verdict": verdict, "steps": steps}
+    put(folder / "README.md", render(__package__, "package.md", saved_ms=saved_ms, **values))
 
 
 def imports_einops(problem: Problem, winner: Attempt) -> bool:
@@ -98,7 +103,6 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def put(path: Path, content: str | bytes, replace: bool = True) -> None:
+def put(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if replace or not path.exists():
-        path.write_bytes(_encoded(content) if isinstance(content, str) else content)
+    path.write_bytes(_encoded(content) if isinstance(content, str) else content)

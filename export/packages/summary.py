@@ -1,10 +1,13 @@
 """What a collection holds. It is stored beside the collection's README, which is made from it."""
 
+import re
 from pathlib import Path
 
 from ...schemas import Device, Frozen, Precision
+from ...schemas.varying import SizeRange
 
 SUMMARY_FILE = "kernelgrove-kernels.json"
+DEFAULT_NAME = "grove_kernels"
 
 
 class BestKernel(Frozen):
@@ -23,6 +26,11 @@ class BestKernel(Frozen):
     """Over eager PyTorch: the lowest on the problem's own draw and on ordinary data."""
     own_draw_speedup: float | None = None
     """On the problem's own draw alone."""
+    drop_in_speedup: float | None = None
+    """What is left of `speedup` when the cost of the drop-in's checks is added to each call."""
+    varying: dict[str, SizeRange] = {}
+    superseded: bool = False
+    """Its problem has been edited since."""
     older_checks: bool = True
     """It was judged before release 0.2's checks, as was all in a collection that lacks this field."""
     packaged: bool
@@ -36,6 +44,8 @@ class BestKernel(Frozen):
 
 class PackageSummary(Frozen):
     kernelgrove: str
+    name: str = DEFAULT_NAME
+    """Under which the collection is imported."""
     kernels: tuple[BestKernel, ...]
     without_kernel: dict[str, str]
     """Why a problem has no verified kernel, by its name and id."""
@@ -45,8 +55,12 @@ class PackageSummary(Frozen):
     """What the user should know, such as which of their files were kept. They are not stored."""
 
 
-def earlier_kernels(out: Path) -> tuple[BestKernel, ...]:
+def earlier_summary(out: Path) -> PackageSummary:
     try:
-        return PackageSummary.model_validate_json((out / SUMMARY_FILE).read_bytes()).kernels
+        return PackageSummary.model_validate_json((out / SUMMARY_FILE).read_bytes())
     except (OSError, ValueError):
-        return ()
+        return PackageSummary(kernelgrove="", kernels=(), without_kernel={})
+
+
+def slug(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:56].strip("-")

@@ -1,1 +1,1 @@
-"""The code that is copied into each kernel package. It runs there, without kernelgrove, and is never imported here."""
+"""The code that is copied into each kernel package. It runs there, without kernelgrove."""

@@ -5,7 +5,6 @@ import ctypes
 import hashlib
 import inspect
 import os
-import platform
 import re
 import shutil
 import sys
@@ -16,20 +15,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
+from .conditions import HERE, VERIFIED, Unusable
+from .processor import instruction_sets
 
-HERE = Path(__file__).parent
 KERNEL_MODULE = f"{__package__}.kernel"
 _lock = threading.RLock()
 
 
-class Unusable(Exception):
-    """The kernel cannot serve, for the reason given."""
-
-
 class Loader:
-    def __init__(self, verified: dict[str, Any]) -> None:
-        self._verified = verified
+    def __init__(self) -> None:
         self._answers: dict[str, Any] = {}
 
     def import_kernel(self) -> ModuleType:
@@ -75,7 +69,9 @@ class Loader:
         library = HERE / f"{_hash(*sources)}.so"
         if given.get("is_python_module", True) or not library.is_file():
             obstacle = "no built library comes with it"
-        elif not (obstacle := self._wrong_processor(given, sources)):
+        elif hashlib.sha256(library.read_bytes()).hexdigest() != VERIFIED["libraries"].get(library.name):
+            obstacle = "its built library is damaged"  # Loading one that was cut short would kill the process.
+        elif not (obstacle := _wrong_processor(given, sources)):
             try:
                 ctypes.CDLL(str(library))
                 return str(library)
@@ -83,10 +79,10 @@ class Loader:
                 obstacle = f"its built library does not load here ({error})"
         if missing := _missing_tools(with_cuda=bool(sources[1] or given.get("with_cuda"))):
             raise Unusable(f"{obstacle}, and building it needs {' and '.join(missing)}")
-        warnings.warn(f"{self._verified['name']}: {obstacle}, so it is built here, once", stacklevel=2)
+        warnings.warn(f"{VERIFIED['name']}: {obstacle}, so it is built here, once", stacklevel=2)
         # PyTorch keeps builds by name, and many kernels share one.
         if not re.search(rf"PYBIND11_MODULE\(\s*{re.escape(given['name'])}\b", "".join(sources)):
-            given["name"] += f"_{_hash(repr(given), _processor())}"
+            given["name"] += f"_{_hash(repr(given), *instruction_sets())}"
         os.environ["PATH"] = _path()
         try:
             return stock(**given)
@@ -94,14 +90,20 @@ class Loader:
             errors = [line for line in str(error).splitlines() if "error" in line.lower()[1:]] or [str(error)]
             raise Unusable(f"{obstacle}, and building it failed: {' '.join(errors[:3])[:600]}") from error
 
-    def _wrong_processor(self, given: dict[str, Any], sources: list[str]) -> str:
-        """An instruction that the processor lacks kills the process, so a tuned library stays on its own model."""
-        flags = " ".join([*(given.get("extra_cflags") or ()), *(given.get("extra_cuda_cflags") or ())])
-        tuned = re.search(r"(?<![\w-])-m(?!axrreg|tune|64)", flags) or re.search(r"target\W+[a-z]", sources[0])
-        if not tuned or (self._verified["device"] == "cuda" and not sources[0].strip()):
-            return ""
-        built_for = f"{self._verified['hardware'].rpartition(', ')[0]} ({self._verified['arch']})"
-        return "" if built_for == _processor() else f"its built library is tuned to another CPU than {_processor()}"
+
+LOADER = Loader()
+
+
+def _wrong_processor(given: dict[str, Any], sources: list[str]) -> str:
+    """An instruction that the processor lacks kills the process, and processors of one name can differ in them."""
+    flags = " ".join([*(given.get("extra_cflags") or ()), *(given.get("extra_cuda_cflags") or ())])
+    tuned = re.search(r"(?<![\w-])-m(?!axrreg|tune|64)", flags) or re.search(r"target\W+[a-z]", sources[0])
+    if not tuned or (VERIFIED["device"] == "cuda" and not sources[0].strip()):
+        return ""
+    if not VERIFIED["instruction_sets"]:
+        return "its built library is tuned to another CPU, whose instructions were not recorded"
+    missing = sorted(set(VERIFIED["instruction_sets"]) - set(instruction_sets()))
+    return f"its built library is tuned to another CPU, which has {', '.join(missing[:3])}" if missing else ""
 
 
 def _missing_tools(with_cuda: bool) -> list[str]:
@@ -119,13 +121,6 @@ def _missing_tools(with_cuda: bool) -> list[str]:
 def _path() -> str:
     """pip puts ninja beside Python, which is not on PATH unless the environment was activated."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"^model name\s*:(.*)", info.read_text() if info.exists() else "", re.MULTILINE)
-    machine = platform.machine()
-    return f"{name[1].strip() if name else machine} ({machine} {torch.backends.cpu.get_cpu_capability()})"
 
 
 def _joined(sources: str | list[str] | None) -> str:

@@ -1,12 +1,16 @@
 """Which kernels become packages, and what the folder says of the rest."""
 
 import json
+import sys
+import tomllib
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from kernelgrove.cli.main import app
 from kernelgrove.export import package_kernels
-from kernelgrove.schemas import InputError, Library, Problem, SearchEnded
-from synthetic_runs import RunBuilder, kernel, problem
+from kernelgrove.schemas import InputError, Library, Problem, Rechecked, SearchEnded
+from synthetic_runs import RunBuilder, kernel, problem, verdict
 from typer.testing import CliRunner
 
 
@@ -99,6 +103,17 @@ def test_kernelbench_layout_holds_only_its_own_full_size_problems(run, tmp_path)
     assert files == {"level_2_problem_7_sample_0_kernel.py": kernel(7)}
 
 
+def test_the_kernelbench_recipe_names_the_card_and_the_backend_and_what_may_be_refused(run, tmp_path):
+    labels = {"level": 1, "origin": "KernelBench"}
+    winner(run, problem("x + 1", number=1, **labels), 2, 2, precision="reduced")
+    run.recheck(run.add(run.search(problem("x + 2", number=2, **labels)), "@triton.jit\ndef f(): ...\n", 2), 2)
+    package_kernels([run.save()], tmp_path / "out")
+    readme = " ".join((tmp_path / "out/README.md").read_text().split())
+    for folder, backend in (("reduced-level1", "cuda"), ("fp32-level1-triton", "triton")):
+        assert f"{folder} dataset_src=local level=1 \\ backend={backend} 'gpu_arch=[\"Hopper\"]'" in readme
+    assert "| 1 | its precision class, reduced, allows more than 1e-4 |" in readme and "| 2 | " not in readme
+
+
 @pytest.mark.parametrize("name", ["../../up", "1", "模型", 'a "b"\n' * 50])
 def test_any_problem_name_gives_a_name_that_the_kernels_library_takes(run, tmp_path, name):
     from kernels._rust import Metadata
@@ -137,10 +152,68 @@ def test_the_command_replaces_only_its_own_files(run, tmp_path):
         package_kernels([out], tmp_path / "other")
 
 
-@pytest.mark.parametrize(("stream", "only"), [("torch.cuda.current_stream().cuda_stream", False), ("0", True)])
-def test_a_kernel_that_never_asks_for_the_stream_is_kept_to_the_default_one(run, tmp_path, stream, only):
-    code = kernel(1).replace("torch.cuda.current_stream().cuda_stream", stream)
-    run.recheck(run.add(run.search(problem()), code, 2), 2)
-    [best] = package_kernels([run.save()], tmp_path / "out").kernels
-    verified = json.loads((tmp_path / "out" / best.path / "build/torch-cuda/verified.json").read_text())
-    assert verified["default_stream_only"] is only
+def recheck_with(run, candidate, speedup, stale_buffers=(), **timing):
+    found = verdict(speedup)
+    found = found.model_copy(update={"timing": found.timing.model_copy(update=timing), "stale_buffers": stale_buffers})
+    run.records.append(Rechecked(candidate_id=candidate.id, time=5000, verdict=found))
+
+
+def test_a_kernel_must_win_through_its_drop_in_and_keep_running_statistics(run, tmp_path):
+    cases = {
+        "launch-bound": {"candidate_ms": 0.005, "launch_ms": 0.005},
+        "device-bound": {"candidate_ms": 0.008, "launch_ms": 0.005},
+        "stale": {"stale_buffers": ("running_mean",)},
+    }
+    for seed, (name, measured) in enumerate(cases.items()):
+        recheck_with(run, winner(run, problem(f"x + {seed}", name=name), 1.3, seed=seed), 1.3, **measured)
+    kernels = {best.problem: best for best in package_kernels([run.save()], tmp_path / "out").kernels}
+    assert {name: best.path.rpartition("/")[0] for name, best in kernels.items()} == {
+        "launch-bound": "not-packaged/not-through-the-drop-in",
+        "device-bound": "packages",
+        "stale": "not-packaged/stale-buffers",
+    }
+    assert kernels["launch-bound"].drop_in_speedup < 1 and kernels["device-bound"].drop_in_speedup == pytest.approx(1.3)
+
+
+@pytest.mark.parametrize("speedup", [1.5, 0.5])
+def test_a_name_stands_for_the_latest_version_of_an_edited_problem(run, tmp_path, install, speedup):
+    winner(run, old := problem("x + 1", name="my_model"), 3, 3)
+    for seed in (1, 2):
+        winner(run, problem(f"x * {seed}", name="namesake"), 2, 2)
+    run.records.append(run.records[0].model_copy(update={"time": 2000}))
+    winner(run, new := problem("x + 2", name="my_model"), speedup, speedup)
+    package_kernels([run.save()], tmp_path / "out")
+    kernels = install(tmp_path / "out")
+    with mock.patch.object(kernels.index, "import_package", lambda entry: entry["problem_id"]):
+        assert kernels.load(old.id) == old.id
+        with pytest.raises(LookupError, match="names several problems"):
+            kernels.load("namesake")
+        if speedup > 1:
+            assert kernels.load("my_model") == new.id
+        else:
+            with pytest.raises(LookupError, match="has been edited, and its latest version has no package"):
+                kernels.load("my_model")
+
+
+def test_a_collection_keeps_the_name_that_it_is_given(run, tmp_path):
+    winner(run, problem(), 2, 2)
+    out = tmp_path / "out"
+    package_kernels([run.save()], out)
+    for options in (["--name", "llama-kernels"], []):
+        assert CliRunner().invoke(app, ["package", str(run.path), "--out", str(out), *options]).exit_code == 0
+        project = tomllib.loads((out / "pyproject.toml").read_text())
+        assert project["project"]["name"] == "llama-kernels" and (out / "llama_kernels/index.json").is_file()
+        assert "grove_kernels" not in str(project) + (out / "README.md").read_text() + str(list(out.iterdir()))
+    for name in ("../up", "torch", "json", "packages", "", "2fast"):
+        with pytest.raises(InputError, match="cannot name a collection"):
+            package_kernels([run.path], out, name=name)
+
+
+def test_a_library_that_was_cut_short_is_not_packaged(run, tmp_path):
+    whole = Path(sys.executable).resolve().read_bytes()
+    for seed, content in enumerate((whole, whole[:-1], b"")):
+        library = Library(sources_id="a", file=f"{seed}.so")
+        run.recheck(winner(run, problem(f"x + {seed}", name=f"p{seed}"), 2, seed=seed), 2, libraries=[library])
+        (run.save() / library.file).write_bytes(content)
+    assert [best.prebuilt for best in package_kernels([run.path], tmp_path / "out").kernels] == [True, False, False]
+    assert len(list((tmp_path / "out").rglob("*.so"))) == 1

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -46,7 +47,6 @@ CACHING = (
 )
 NORM = "self.norm = nn.BatchNorm1d(1024)"
 THEN_RELU = "y = torch.empty_like(x)\nlaunch(x.numel(), x, y)\nreturn y"
-STATELESS_NORM = "x = nn.functional.batch_norm(x, None, None, self.norm.weight, self.norm.bias, True)"
 IMPORTED = {
     "caching": CACHING,
     "norm": (
@@ -54,10 +54,6 @@ IMPORTED = {
         candidate("cpu", forward=f"x = self.norm(x)\n{THEN_RELU}", init=NORM).replace(
             "CDLL(load_inline(", "CDLL(torch.utils.cpp_extension.load_inline("
         ),
-    ),
-    "stale": (
-        problem("return torch.relu(self.norm(x))", init=NORM),
-        candidate("cpu", forward=f"{STATELESS_NORM}\n{THEN_RELU}", init=NORM),
     ),
 }
 STRANGER = """
@@ -100,7 +96,7 @@ def collection(tmp_path_factory):
     assert (folder / "run/kernels/README.md").is_file() and (folder / "run/report.html").is_file()
     # Whether a kernel wins depends on the machine's load, so all are packaged.
     summary = package_kernels([folder / "run"], folder / "best", everything=True)
-    assert [best.prebuilt for best in summary.kernels] == [True] * 4, summary
+    assert [best.prebuilt for best in summary.kernels] == [True] * 3, summary
     return folder / "best"
 
 
@@ -248,18 +244,6 @@ def test_what_was_not_verified_goes_to_the_reference_with_one_warning(package, p
     assert reason_after_checking(kernel, model.float().train()) is None
 
 
-def test_a_kernel_for_the_default_stream_does_not_race_with_another(package, monkeypatch):
-    """With no GPU here, the streams are names."""
-    kernel = package(default_stream_only=True)
-    model = kernel.ModelNew()
-    monkeypatch.setattr(torch.cuda, "default_stream", lambda: "default")
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: "side")
-    with pytest.warns(kernel.KernelWarning, match="default CUDA stream"):
-        assert reason_after_checking(kernel, model)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: "default")
-    assert reason_after_checking(kernel, model) is None
-
-
 def test_a_default_that_is_spelt_out_still_gets_the_kernel(package):
     def change(folder):
         reference = folder / "reference.py"
@@ -296,7 +280,7 @@ def test_it_trains_through_the_reference_and_then_serves_the_new_weights(package
     assert reason_after_checking(kernel, model) is None
 
 
-def test_running_statistics_move_as_the_references_or_are_called_stale(package):
+def test_running_statistics_move_as_the_references_or_else_the_reference_runs(package):
     kernel = package("norm")
     model, reference = kernel.ModelNew(), kernel.Model()
     with warnings.catch_warnings(action="error", category=kernel.KernelWarning):
@@ -304,9 +288,9 @@ def test_running_statistics_move_as_the_references_or_are_called_stale(package):
             x = torch.randn(64, 1024) + 2
             torch.testing.assert_close(model(x), reference(x))
             torch.testing.assert_close(model.state_dict(), reference.state_dict())
-    kernel = package("stale")
+    kernel = package("norm", stale_buffers=["norm.running_mean"])
     with pytest.warns(kernel.KernelWarning, match="does not update .*running_mean"):
-        assert reason_after_checking(kernel, kernel.ModelNew()) is None
+        assert reason_after_checking(kernel, kernel.ModelNew())
 
 
 def test_the_users_process_is_left_as_it_was(package):
@@ -321,15 +305,15 @@ def test_the_users_process_is_left_as_it_was(package):
     assert cpp_extension.load_inline is stock and not torch.backends.cudnn.benchmark
 
 
-def spoil_library(folder):
-    next(folder.glob("*.so")).write_bytes(b"for another machine")
+def cut_library(folder):
+    os.truncate(next(folder.glob("*.so")), 5000)
 
 
 @pytest.mark.parametrize(
     ("obstacle", "reason"),
     [
-        ({"hardware": "Another CPU, 2 threads"}, "tuned to another CPU"),
-        ({"change": spoil_library}, "does not load here"),
+        ({"instruction_sets": ["sse2", "avx1024"]}, "tuned to another CPU, which has .*avx1024"),
+        ({"change": cut_library}, "is damaged"),
         ({"change": lambda folder: next(folder.glob("*.so")).unlink()}, "no built library"),
     ],
 )
@@ -337,9 +321,10 @@ def test_a_library_that_cannot_run_here_is_built_or_else_the_reference_runs(pack
     kernel = package(**obstacle)
     with pytest.warns(kernel.KernelWarning, match=rf"{reason}.* needs a C\+\+ compiler"):
         assert reason_after_checking(kernel, kernel.ModelNew())
-    monkeypatch.delenv("CXX")
-    with pytest.warns(UserWarning, match=f"{reason}.* built here"):
-        assert reason_after_checking(kernel, kernel.ModelNew()) is None
+    if reason == "is damaged":  # One build stands for all.
+        monkeypatch.delenv("CXX")
+        with pytest.warns(UserWarning, match=f"{reason}.* built here"):
+            assert reason_after_checking(kernel, kernel.ModelNew()) is None
 
 
 @pytest.mark.parametrize(
