@@ -8,6 +8,7 @@ import typer
 from .doctor import doctor
 from .eval import eval_
 from .export import export
+from .extract import extract
 from .import_ import import_
 from .package import package
 from .problems import problems
@@ -53,6 +54,7 @@ app.command()(serve)
 app.command()(rl_rows)
 app.command()(problems)
 app.command()(synth)
+app.command()(extract)
 app.command()(export)
 app.command()(package)
 app.command()(report)
