@@ -28,6 +28,9 @@ def synth(
         list[str] | None, typer.Option(help="Only these operators or families of them, such as pointwise,Softmax.")
     ] = None,
     sizes: Annotated[Literal["mixed", "round", "odd"], typer.Option(help="Odd sizes are no multiples of 8.")] = "mixed",
+    varying: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of the problems whose sizes vary, from 0 to 1.")
+    ] = 0.25,
     exclude: Annotated[
         list[str] | None,
         typer.Option(metavar="SOURCE", help="Write no problem that this source has. KernelBench's never are written."),
@@ -50,6 +53,7 @@ def synth(
     from ..schemas import InputError
 
     chosen = {
+        "varying": varying,
         "levels": level and parse_numbers(level),
         "dtypes": dtype and ",".join(dtype).lower().replace(",", " ").split(),
         "operators": operator and ",".join(operator).replace(",", " ").split(),
@@ -78,6 +82,7 @@ def _as_text(summary: "SynthSummary", out: Path, device: str) -> str:
         f"  levels     {shares(summary.levels)}",
         f"  dtypes     {shares(summary.dtypes)}",
         f"  odd sizes  {summary.odd_sizes:,}",
+        f"  varying    {summary.varying:,}",
         f"  operators  {len(summary.operators)}",
         f"Dropped {summary.dropped.total():,}",
         *(f"  {count:>9,}  {reason}" for reason, count in summary.dropped.most_common()),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ...schemas import InputError, Problem
 from ...schemas.python_source import NOT_PYTHON, bound_names, parse_python
+from ...schemas.varying import varying_sizes
 from .modules import as_problem
 from .sources import Found, Warn, find, find_starters, to_stderr
 from .variants import resize_all
@@ -80,6 +81,8 @@ def load_problems(
 def read_problem(found: Found) -> Problem:
     """Raises `Broken`."""
     code, name, module = found.code.removeprefix("\ufeff"), found.name, None
+    if found.fault:
+        raise Broken(found.fault)
     if len(code) > MAX_CODE_BYTES:
         raise Broken(f"it is larger than {MAX_CODE_BYTES >> 20} MiB")
     if found.graph is None:  # One that was traced has run, and parsing 100,000 of those would take minutes.
@@ -94,6 +97,10 @@ def read_problem(found: Found) -> Problem:
             raise Broken("it is not Python") from None
         if missing := [required for required in REQUIRED if required not in defined]:
             raise Broken(f"it does not define {' or '.join(missing)}")
+        try:
+            varying_sizes(code)
+        except ValueError as error:
+            raise Broken(str(error)) from None
     labels = {key: getattr(found, key) for key in ("level", "number", "origin", "license", "folder", "graph")}
     problem = Problem.from_code(code, name, **labels, has_toy_sizes=found.is_row and module is not None)
     if name in ("", "Model") and found.is_row:

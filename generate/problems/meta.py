@@ -10,6 +10,7 @@ import torch
 import torch.fx.experimental._config
 from torch.overrides import TorchFunctionMode
 
+from ...schemas.varying import Sizes, varying_sizes
 from ...verify.device.models import seed_everything
 from .graph import Tracer, Watcher, tensors_in
 
@@ -63,14 +64,14 @@ def _one_step(func: Any, sequence: torch.Tensor, *rest: Any) -> tuple[torch.Tens
     return output.new_empty(*sequence.shape[:2], output.shape[2]), *states
 
 
-def _construct(code: str, device: str) -> tuple[torch.nn.Module, list[Any]]:
+def _construct(code: str, device: str, sizes: Sizes) -> tuple[torch.nn.Module, list[Any]]:
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
     seed_everything(0)  # A model that picks a branch at random must still have one graph.
     problem = sys.modules["problem"] = types.ModuleType("problem")
     problem.__file__ = os.path.abspath("problem.py")
     with torch.device(device), _Here(device), _Results():
         exec(compile(code, "problem", "exec"), problem.__dict__)
-        settings, inputs = problem.get_init_inputs(), list(problem.get_inputs())
+        settings, inputs = problem.get_init_inputs(), list(problem.get_inputs(**sizes))
         if "from_pretrained" not in code:
             return problem.Model(*settings).to(device), inputs
     if (key := repr(settings)) not in _pretrained:  # It refuses the meta device, so the weights are loaded, once.
@@ -91,7 +92,7 @@ def trace(code: str, devices: Sequence[str] = ("meta", "cpu")) -> dict[str, Any]
 
 def _trace_on(code: str, device: str) -> dict[str, Any]:
     torch.backends.mha.set_fastpath_enabled(False)
-    model, inputs = _construct(code, device)
+    model, inputs = _construct(code, device, {})
     with torch.device(device), _Here(device), torch.inference_mode(), _Results(), Tracer(inputs) as tracer:
         outputs = model.eval()(*inputs)
     given, returned = list(tensors_in(inputs)), list(tensors_in(outputs))
@@ -113,7 +114,14 @@ class Size(NamedTuple):
 
 
 def measure(code: str) -> Size:
-    model, inputs = _construct(code, "meta")
+    """At the greatest of the sizes that vary. It raises if the problem fails there, or at the least."""
+    if ranges := varying_sizes(code):
+        _measure_at(code, {name: one.low for name, one in ranges.items()})
+    return _measure_at(code, {name: one.high for name, one in ranges.items()})
+
+
+def _measure_at(code: str, sizes: Sizes) -> Size:
+    model, inputs = _construct(code, "meta", sizes)
     held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
     with torch.device("meta"), _Here("meta"), torch.no_grad(), _Results() as results:
         model(*inputs)

@@ -1,5 +1,6 @@
 """Find the text and labels of problems in a checkout, a folder, a file, a table, or a dataset here or on the Hub."""
 
+import itertools
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from unittest import mock
 
 from ...schemas import InputError, Problem
 from ...schemas.graphs import is_graph_id
+from .definitions import as_code, credit, is_definition
 from .tables import TABLE_SUFFIXES, TableRow, read_rows, read_text
 
 STARTERS = Path(__file__).parent / "starters"
@@ -18,6 +20,7 @@ CODE_COLUMNS = ("code", "problem_code", "pytorch_code", "python_code", "problem"
 NUMBER_COLUMNS = ("problem_id", "number", "task_id")
 OUR_SUMMARY, OUR_CONFIG = "kernelgrove.json", "rl"
 """What marks a dataset that we exported, and its config that holds each verifiable problem."""
+NO_PROBLEMS = "holds no problems"
 Warn = Callable[[str], None]
 
 
@@ -40,6 +43,9 @@ class Found:
     graph: str | None = None
     entry_point: str | None = None
     is_row: bool = False
+    is_definition: bool = False
+    fault: str | None = None
+    """Why a definition makes no problem."""
 
 
 def find(source: str, warn: Warn, split: str | None = None) -> Iterator[Found]:
@@ -76,13 +82,18 @@ def _folder(folder: Path, warn: Warn) -> Iterator[Found]:
     levels = [path for pattern in ("KernelBench/level*", "level*") for path in folder.glob(pattern) if _level_of(path)]
     is_checkout = any(level.parent.name == "KernelBench" or folder.resolve().name == "KernelBench" for level in levels)
     files = [file for root in (levels if is_checkout else [folder]) for file in _walk(root)]
+    faults, has_definitions = [], False
     for path in sorted(files, key=_natural):
         try:
             for found in _file(path, warn):
-                if re.search(r"\bget_inputs\b|\bclass Model\b", found.code):
+                has_definitions |= found.is_definition
+                if found.is_definition or re.search(r"\bget_inputs\b|\bclass Model\b", found.code):
                     yield found
         except InputError as error:
-            warn(f"skipped: {error}")
+            faults.append(str(error))
+    for fault in faults:
+        if not (has_definitions and NO_PROBLEMS in fault):  # Beside definitions lie their workloads and solutions.
+            warn(f"skipped: {fault}")
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -98,10 +109,24 @@ def _file(path: Path, warn: Warn) -> Iterator[Found]:
     is_table = path.suffix.lower() in TABLE_SUFFIXES
     named = resolved.parts[-3:] if is_table else resolved.parts[-3:-2] if _level_of(resolved.parent) else ()
     origin = "KernelBench" if any("kernelbench" in part.lower() for part in named) else None
-    if is_table:
-        yield from _table(str(path), read_rows(path), _level_in(path.stem), origin, warn)
-    else:
+    if not is_table:
         yield _python_file(path, origin)
+        return
+    rows = read_rows(path)
+    first = list(itertools.islice(rows, 1))
+    if first and is_definition(first[0].fields) and path.suffix.lower() == ".json":
+        yield from (_definition(path, row.fields or {}) for row in (*first, *rows))
+    else:
+        yield from _table(str(path), itertools.chain(first, rows), _level_in(path.stem), origin, warn)
+
+
+def _definition(path: Path, fields: dict[str, Any]) -> Found:
+    origin, licence = credit(path)
+    found = Found(str(path), "", str(fields.get("name") or path.stem), None, None, origin, licence, is_definition=True)
+    try:
+        return replace(found, code=as_code(fields, path))
+    except InputError as error:
+        return replace(found, fault=str(error))
 
 
 def _python_file(path: Path, origin: str | None) -> Found:
@@ -161,7 +186,7 @@ def _table(place: str, rows: Iterable[TableRow], level: int | None, origin: str 
         any_code = True
         yield _found(row.place, code, fields, level, origin)
     if not any_code:
-        raise InputError(f"{place} holds no problems" + (f": {faults[0].removeprefix(place + ', ')}" if faults else ""))
+        raise InputError(f"{place} {NO_PROBLEMS}" + (f": {faults[0].removeprefix(place + ', ')}" if faults else ""))
     for fault in faults:
         warn(f"skipped {fault}")
 

@@ -10,6 +10,7 @@ from .probe import Dropped, Probe
 from .render import for_user, name_of
 from .settings import DTYPE_SHARES, LEVEL_SHARES, ODD_SHARES, SynthSettings, Written
 from .sizes import BATCH, WINDOW_MS, choose_batch
+from .varying import ranges_for
 
 _WRITERS = {1: single, 2: short_chain, 3: branching, 4: block}
 _DRAFTS = 30
@@ -32,14 +33,19 @@ def attempt(settings: SynthSettings, number: int) -> Written | str:
         return "no batch size gives it a fitting time"
     draft.full[BATCH] = batch
     try:
-        graph = Probe(draft, result).checked_graph()
+        probe = Probe(draft, result)
+        graph = probe.checked_graph()
     except Dropped as dropped:
         return str(dropped)
     except (RuntimeError, ValueError):
         return "PyTorch refuses it"
     operators = tuple(dict.fromkeys(draft.operators))
     families = tuple(sorted({OPERATORS[name].family for name in operators}))
-    return Written(graph, for_user(draft, result), name_of(draft), level, dtype, odd, operators, families, predicted_ms)
+    # With dice of its own, so that a seed gives the same graphs whatever the share.
+    varies = random.Random(f"{settings.seed}/{number}/varying").random() < settings.varying
+    ranges = ranges_for(draft, result, probe) if varies else {}
+    code = for_user(draft, result, ranges)
+    return Written(graph, code, name_of(draft), level, dtype, odd, operators, families, predicted_ms, tuple(ranges))
 
 
 def _compose(

@@ -44,6 +44,18 @@ class Probe:
         self._check()
         return graph
 
+    @torch.inference_mode()
+    def works_at(self, sizes: dict[str, int]) -> bool:
+        """Whether, with these in place of some toy sizes, each output is finite and still depends on the inputs."""
+        self._scope |= self._draft.toy | sizes
+        try:
+            for ours, theirs in zip(*(self._run(self._scope["get_inputs"]()) for _ in range(2)), strict=True):
+                if not LEAST_VARIATION * _size(ours) < _distance(ours, theirs) < math.inf:
+                    return False
+        except (RuntimeError, ValueError, IndexError):
+            return False
+        return True
+
     def _check(self) -> None:
         steps = self._steps
         if not all(math.isfinite(_size(output)) for output in self._outputs):

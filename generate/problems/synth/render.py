@@ -4,6 +4,7 @@ import re
 import textwrap
 from itertools import accumulate
 
+from ....schemas.varying import SizeRange
 from .draft import Draft, Value, as_tuple
 
 WIDTH = 110
@@ -42,11 +43,18 @@ def for_probe(draft: Draft, result: Value) -> str:
     )
 
 
-def for_user(draft: Draft, result: Value) -> str:
+def sizes_of_the_model(draft: Draft, result: Value) -> list[str]:
+    """The constructor's arguments."""
+    kept = _settings(draft, "\n".join(_forward_body(draft, result)), r"self\.(\w+)")
+    return _settings(draft, " ".join([*draft.members.values(), *kept]))
+
+
+def for_user(draft: Draft, result: Value, ranges: dict[str, SizeRange] | None = None) -> str:
+    ranges = ranges or {}
     body = _forward_body(draft, result)
     members = [f"self.{name} = {constructor}" for name, constructor in draft.members.items()]
     kept = _settings(draft, "\n".join(body), r"self\.(\w+)")
-    arguments = _settings(draft, " ".join([*draft.members.values(), *kept]))
+    arguments = sizes_of_the_model(draft, result)
     members += [*(f"self.{name} = {name}" for name in kept), *_initialisation(draft)]
     if draft.members and draft.dtype != "float32":
         members.append(f"self.to(torch.{draft.dtype})")
@@ -60,10 +68,13 @@ def for_user(draft: Draft, result: Value) -> str:
         *_call("def forward(", ["self", *inputs], "):"),
         *_indent([*_signature(draft, result), *body]),
     ]
+    constants = [name for name in _settings(draft, " ".join([*draws, *arguments])) if name not in ranges]
+    varying = ", ".join(f'"{name}": {one[:2]}' for name, one in ranges.items())
+    defaults = ", ".join(f"{name}={one.usual}" for name, one in ranges.items())
     parts = [
         "\n".join(["class Model(nn.Module):", *_indent(model)]),
-        "\n".join(f"{name} = {draft.full[name]}" for name in _settings(draft, " ".join([*draws, *arguments]))),
-        "\n".join(["def get_inputs():", *_indent([*draws, *_call("return [", inputs, "]")])]),
+        "\n".join([f"{name} = {draft.full[name]}" for name in constants] + [f"VARYING = {{{varying}}}"] * bool(ranges)),
+        "\n".join([f"def get_inputs({defaults}):", *_indent([*draws, *_call("return [", inputs, "]")])]),
         "\n".join(["def get_init_inputs():", *_indent(_call("return [", arguments, "]"))]),
     ]
     code = "\n\n\n".join([ROTATE.rstrip()] * any("rotate(" in line for line in body) + parts)

@@ -30,6 +30,8 @@ class SynthSettings(Frozen):
     dtypes: tuple[Dtype, ...] = Field(default=("float32", "bfloat16", "float16"), min_length=1)
     sizes: Sizes = "mixed"
     """Odd sizes are no multiples of 8."""
+    varying: float = Field(default=0.25, ge=0, le=1)
+    """The share of the problems whose batch size and sequence length vary, as far as each can."""
     operators: tuple[str, ...] = ()
     """Only these operators, or families of them. Letter case matters only to tell `Attention` from `attention`."""
 
@@ -62,3 +64,5 @@ class Written:
     operators: tuple[str, ...]
     families: tuple[str, ...]
     predicted_ms: float
+    """At the greatest sizes."""
+    varying: tuple[str, ...]

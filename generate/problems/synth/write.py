@@ -35,6 +35,7 @@ class SynthSummary:
     levels: Counter[int] = field(default_factory=Counter)
     dtypes: Counter[str] = field(default_factory=Counter)
     odd_sizes: int = 0
+    varying: int = 0
     families: Counter[str] = field(default_factory=Counter)
     """How many problems use an operator of each family."""
     operators: Counter[str] = field(default_factory=Counter)
@@ -44,6 +45,7 @@ class SynthSummary:
         self.levels[problem.level] += 1
         self.dtypes[problem.dtype] += 1
         self.odd_sizes += problem.odd
+        self.varying += bool(problem.varying)
         self.families.update(problem.families)
         self.operators.update(problem.operators)
 
