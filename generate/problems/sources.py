@@ -82,18 +82,19 @@ def _folder(folder: Path, warn: Warn) -> Iterator[Found]:
     levels = [path for pattern in ("KernelBench/level*", "level*") for path in folder.glob(pattern) if _level_of(path)]
     is_checkout = any(level.parent.name == "KernelBench" or folder.resolve().name == "KernelBench" for level in levels)
     files = [file for root in (levels if is_checkout else [folder]) for file in _walk(root)]
-    faults, has_definitions = [], False
+    notes: list[str] = []
+    has_definitions = False
     for path in sorted(files, key=_natural):
         try:
-            for found in _file(path, warn):
+            for found in _file(path, notes.append):
                 has_definitions |= found.is_definition
                 if found.is_definition or re.search(r"\bget_inputs\b|\bclass Model\b", found.code):
                     yield found
         except InputError as error:
-            faults.append(str(error))
-    for fault in faults:
-        if not (has_definitions and NO_PROBLEMS in fault):  # Beside definitions lie their workloads and solutions.
-            warn(f"skipped: {fault}")
+            notes.append(f"skipped: {error}")
+    for note in notes:
+        if not (has_definitions and NO_PROBLEMS in note):  # Beside definitions lie their workloads and solutions.
+            warn(note)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

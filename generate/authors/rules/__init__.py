@@ -1,7 +1,8 @@
 """The built-in author: rules that trace a problem, fuse what is not a product into kernels, and tune those.
 
-trace, lowering and values turn a problem into the steps of a `Plan`, and only they need torch. schedule groups the
-steps into kernels, cuda and cpu write those, module writes the Python around them, and moves offers the ideas.
+trace, recorder, lowering and values turn a problem into the steps of a `Plan`, and only tracing needs torch. survey
+finds how its numbers depend on sizes that vary. schedule groups the steps into kernels, cuda and cpu write those,
+module writes the Python around them, and moves offers the ideas.
 """
 
 from ....schemas import Device, Mode, Problem

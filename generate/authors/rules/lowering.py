@@ -238,9 +238,10 @@ def _channel_norm(a: Args) -> TracedValue:
             (a.running_var, variance, f" * ({length} / {length - 1})"),
         ):
             target, source = running.write_out(), batch.write_out()
-            statistic = f"{source.python}.view(-1){factor}"
-            statistic = statistic if target.dtype == source.dtype else f"({statistic}).to(torch.{target.dtype})"
-            update = f"{target.python}.lerp_({statistic}, {a.momentum})"
+            lerp = f"lerp_({source.python}.view(-1){factor}, {a.momentum})"
+            update = f"{target.python}.{lerp}"
+            if target.dtype != source.dtype:
+                update = f"{target.python}.copy_({target.python}.float().{lerp})"
             x.graph.effects.append(Call(update, (target, source), ()))
     return _affine(normal, a.weight, a.bias)
 

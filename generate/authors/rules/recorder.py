@@ -122,7 +122,7 @@ class Recorder(TorchDispatchMode):
     def _change_in_place(self, func: Any, name: str, args: Any, kwargs: Any) -> None:
         """The tensor takes the pure operator's value. Other views of its memory must then not be read again."""
         target, old = args[0], self.value(args[0])
-        if name == "add_" and str(old.buffer and old.buffer.source).endswith(".num_batches_tracked"):
+        if name == "add_" and "num_batches_tracked" in str(old.buffer and old.buffer.source):
             self.graph.effects.append(Call(f"{self.spell(target, [])}.add_({args[1]})", (), ()))
             return
         pure = getattr(getattr(torch.ops.aten, name.removesuffix("_"), None), func._overloadname, None)

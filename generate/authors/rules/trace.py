@@ -113,9 +113,12 @@ def _trace(problem: types.ModuleType, code: str, device: Device, training: bool)
 def _record(recorder: Recorder, model: torch.nn.Module, names: list[str], inputs: list[Any], shapes: Leaves) -> Call:
     """Run the model once, and give its `return`. `shapes` has those of the inputs, where they are not as given."""
     tensors = {source: leaf for source, leaf in leaves_of(names, inputs).items() if isinstance(leaf, torch.Tensor)}
-    weights, taken = dict(_weights(model)), set(names)
+    is_hurried = recorder.survey is not None  # At the least sizes, the host's time is all that counts.
+    weights, taken = dict(_weights(model, is_hurried)), set(names)
     for source, tensor in (tensors | weights).items():
-        name = re.sub(r"\W+", "_", re.sub(r"^self\W+|get_submodule", "", source)).strip("_")
+        name = re.sub(
+            r"\W+", "_", re.sub(r"^self\b|get_submodule|\b_(modules|parameters|buffers)\b", "", source)
+        ).strip("_")
         name = f"in_{name}" if source in tensors else f"w_{name}"
         name += f"_{len(taken)}" * (name in taken)
         taken.add(name)
@@ -123,19 +126,28 @@ def _record(recorder: Recorder, model: torch.nn.Module, names: list[str], inputs
         recorder.bind(tensor, recorder.graph.stored(buffer), name)
     with recorder:
         result = model(*inputs)
-    if any(weights.get(source) is not tensor for source, tensor in _weights(model)):
+    if any(weights.get(source) is not tensor for source, tensor in _weights(model, is_hurried)):
         raise Unsupported("it keeps state from one call to the next")
     return recorder.returning(result)
 
 
-def _weights(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    """Every tensor that the model holds, by the expression that finds it."""
+def _weights(model: torch.nn.Module, is_hurried: bool) -> Iterator[tuple[str, torch.Tensor]]:
+    """Every tensor that the model holds, by the expression that finds it.
+
+    `self.norm.weight` fails twice as an ordinary attribute first, so a hurried one goes straight to the dicts.
+    """
     for path, module in model.named_modules():
-        plain = all(part.isidentifier() for part in path.split("."))
-        owner = "self" if not path else f"self.{path}" if plain else f'self.get_submodule("{path}")'
-        for name, tensor in (module._parameters | module._buffers).items():
-            if tensor is not None:
-                yield f"{owner}.{name}" if name.isidentifier() else f'self.get_parameter("{path}.{name}")', tensor
+        parts = path.split(".") if path else []
+        owner = ".".join(["self", *parts])
+        if is_hurried:
+            owner = "self" + "".join(f'._modules["{part}"]' for part in parts)
+        elif not all(part.isidentifier() for part in parts):
+            owner = f'self.get_submodule("{path}")'
+        for kind in ("_parameters", "_buffers"):
+            for name, tensor in getattr(module, kind).items():
+                if tensor is not None:
+                    is_plain = name.isidentifier() and not is_hurried
+                    yield f"{owner}.{name}" if is_plain else f'{owner}.{kind}["{name}"]', tensor
         for name, tensor in vars(module).items():
             if isinstance(tensor, torch.Tensor):
                 yield f"{owner}.{name}", tensor

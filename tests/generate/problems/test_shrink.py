@@ -3,8 +3,10 @@
 import pytest
 import torch
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.generate.problems.meta import trace
-from kernelgrove.generate.problems.resizing import shrink
+from kernelgrove.generate.problems.meta import measure, trace
+from kernelgrove.generate.problems.resizing import grow, shrink
+from kernelgrove.schemas import InputError
+from kernelgrove.schemas.varying import varying_sizes
 
 LIMIT = 2**20
 TEMPLATE = """import torch
@@ -72,3 +74,45 @@ def test_groups_shrink_with_their_channels():
         "def get_inputs(): return [torch.rand(4, channels)]\ndef get_init_inputs(): return [num_groups, channels]\n"
     )
     assert shrink(code, 4096)["changes"] == ["channels 4096 -> 64", "num_groups 512 -> 16"]
+
+
+VARIES = """import torch
+LONGEST = 8 * 1024
+width = 64
+VARYING = {"tokens": (3, LONGEST)}
+class Model(torch.nn.Module):
+    def __init__(self, longest):
+        super().__init__()
+        self.places = torch.nn.Parameter(torch.randn(longest, 1))
+    def forward(self, x):
+        return (x + self.places[: len(x)]).unfold(0, 3, 1).amax(2)
+def get_inputs(tokens=1024):
+    return [torch.rand(tokens, width)]
+def get_init_inputs():
+    return [LONGEST]
+"""
+
+
+def test_a_range_shrinks_at_its_upper_end_along_with_what_is_tied_to_it():
+    answer = shrink(VARIES, LIMIT)
+    assert varying_sizes(answer["code"]) == {"tokens": (3, 1024, 128)} and "LONGEST = 1024" in answer["code"]
+    assert answer["bytes"] == measure(answer["code"]).peak > 2 * 1022 * 64 * 4
+    assert trace(answer["code"])["graph"] == trace(VARIES.replace("VARYING", "UNUSED"))["graph"]
+
+
+def test_a_range_grows_at_its_upper_end():
+    small = TEMPLATE.format(channels=64, batch=1, side=32).replace("rand(batch_size", "rand(batch")
+    small = small.replace("def get_inputs()", 'VARYING = {"batch": (1, 4)}\ndef get_inputs(batch=2)')
+    answer = grow(small, 2**30, 2**31)
+    low, high, usual = varying_sizes(answer["code"])["batch"]
+    assert low == 1 and high == 2 * usual > 4 and answer["bytes"] >= 2**30
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [("(3, LONGEST)", "(9, 2)", "the least and the greatest size"), ("tokens=1024", "", "needs a parameter `tokens`")],
+)
+def test_a_wrong_declaration_is_refused_when_it_is_loaded(right, wrong, message, tmp_path):
+    (tmp_path / "wrong.py").write_text(VARIES.replace(right, wrong))
+    with pytest.raises(InputError, match=f"wrong.py: .*{message}"):
+        load_problems([str(tmp_path / "wrong.py")])

@@ -7,7 +7,7 @@ import re
 import pytest
 from command_line import kernelgrove
 from kernelgrove.generate.problems import load_problems
-from kernelgrove.generate.problems.meta import trace
+from kernelgrove.generate.problems.meta import measure, trace
 from kernelgrove.generate.problems.synth import SynthSettings, synthesize, write
 from kernelgrove.generate.problems.synth.attempt import attempt
 from kernelgrove.generate.problems.synth.compose import LAYOUTS, Composer
@@ -16,8 +16,10 @@ from kernelgrove.generate.problems.synth.operators import OPERATORS
 from kernelgrove.generate.problems.synth.probe import Dropped, Probe
 from kernelgrove.generate.problems.synth.render import for_user
 from kernelgrove.generate.problems.synth.settings import Written
+from kernelgrove.generate.problems.synth.varying import ranges_for
 from kernelgrove.schemas import InputError, VerifySettings
 from kernelgrove.schemas.graphs import kernelbench_graphs
+from kernelgrove.schemas.varying import varying_sizes
 from kernelgrove.verify import Verifier
 
 
@@ -54,6 +56,30 @@ def test_the_file_has_at_full_size_the_graph_that_was_found_at_toy_size():
     written = [one for one in tries if isinstance(one, Written)]
     assert "PyTorch refuses it" not in tries and {one.level for one in written} == {1, 2, 3, 4}
     assert [one.name for one in written if trace(one.code)["graph"] != one.graph] == []
+
+
+def test_sizes_vary_up_to_those_of_the_same_problem_at_fixed_sizes():
+    names = set()
+    for number in range(8):
+        fixed, varied = (attempt(SynthSettings(seed=2, varying=share), number) for share in (0, 1))
+        if isinstance(fixed, Written):
+            assert (fixed.graph, fixed.name) == (varied.graph, varied.name) and "VARYING" not in fixed.code
+            assert measure(varied.code) == measure(fixed.code)
+            names |= set(varying_sizes(varied.code))
+    assert names == {"batch_size", "seq_len"}
+
+
+@pytest.mark.parametrize(
+    ("names", "layout", "lows"),
+    [
+        (("Softmax",), "tokens", {"batch_size": 1, "seq_len": 1}),
+        (("BatchNorm",), "rows", {"batch_size": 16}),
+    ],
+)
+def test_a_range_begins_where_the_problem_makes_sense(names, layout, lows):
+    draft, result = composed(*names, layout=layout)
+    draft.full["batch_size"] = 64
+    assert {name: one.low for name, one in ranges_for(draft, result, Probe(draft, result)).items()} == lows
 
 
 @pytest.mark.parametrize(
@@ -110,7 +136,7 @@ def test_the_file_is_a_source_of_distinct_problems_as_chosen(first):
     assert [problem.number for problem in problems] == list(range(1, 31))
     assert len({problem.graph for problem in problems} - kernelbench_graphs() - {None}) == summary["written"] == 30
     assert {problem.level for problem in problems} <= {1, 2, 3} and summary["dtypes"] == {"float32": 30}
-    assert all(int(re.search(r"^batch_size = (\d+)", problem.code, re.MULTILINE)[1]) % 8 for problem in problems)
+    assert all(int(re.search(r"batch_size ?= ?(\d+)", problem.code)[1]) % 8 for problem in problems)
     with Verifier(VerifySettings(device="cpu")) as verifier:
         assert [verifier.qualify(problem).reason for problem in problems[:3]] == [None] * 3
 
@@ -142,7 +168,12 @@ def test_a_level_that_runs_out_of_graphs_says_so(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(["--level", "5"], "--level 5"), (["--dtype", "fp8"], "--dtype fp8"), (["--count", "0"], "count must be")],
+    [
+        (["--level", "5"], "--level 5"),
+        (["--dtype", "fp8"], "--dtype fp8"),
+        (["--count", "0"], "count must be"),
+        (["--varying", "25"], "--varying 25"),
+    ],
 )
 def test_a_bad_option_is_named(options, message, tmp_path):
     done = kernelgrove("synth", "--out", str(tmp_path / "p.jsonl"), *options)

@@ -110,15 +110,15 @@ CASES = {
 
 ROTATED = "{0} * z[:, None] + torch.cat((-{0}[..., 8:], {0}[..., :8]), dim=-1) * w[:, None]"
 HEADS = "torch.randn(b, t, {}, 16, dtype=torch.bfloat16).transpose(1, 2)"
-TOKENS = {"b": (1, 2, 3), "t": (1, 16, 70)}
+TOKENS = {"b": (1, 2, 3), "t": (1, 16, 40)}
 
 # The layers of real models, each of which must become one kernel.
 LAYERS = {
     "rms_norm": problem(
         "h = x.to(torch.float32); h = h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-5); "
         "self.weight * h.to(x.dtype)",
-        "b, t, 576",
-        init="self.weight = nn.Parameter(torch.ones(576))",
+        "b, t, 72",
+        init="self.weight = nn.Parameter(torch.ones(72))",
         dtype="bfloat16",
         **TOKENS,
     ),
@@ -180,7 +180,7 @@ CASES |= {
         b=(1, 4, 9),
         t=(1, 64, 300),
     ),
-    "varying_long_rows": problem("x.logsumexp(1), x.std(), y.amax(0)", "2, t", "t, 3", t=(2, 40000, 50001)),
+    "varying_long_rows": problem("x.logsumexp(1), x.std(), y.amax(0)", "2, t", "t, 3", t=(2, 33000, 34001)),
     "varying_calls": problem(
         "b, t, _ = x.shape; q = (x + self.places[:t]).view(b, t, 2, 4).transpose(1, 2); "
         "h = F.scaled_dot_product_attention(q, q, q.tanh(), is_causal=t > 1).transpose(1, 2).reshape(b * t, 8); "

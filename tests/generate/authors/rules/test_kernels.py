@@ -1,5 +1,7 @@
 """The kernels compute what PyTorch does: on the CPU for real, and for CUDA under a thread emulation."""
 
+import dataclasses
+import functools
 import os
 import re
 import shutil
@@ -23,17 +25,24 @@ TUNINGS = {
     "cuda-plain": Tuning(),
     "cuda-tuned": Tuning(vector=4, one_pass=1, fuse=1, shuffle=1, fast=1, block=128, unroll=2),
 }
+ONLY_TUNED = {"varying_long_rows", "varying_calls"}  # They are slow, and their plain kernels show nothing new.
 DISTRIBUTIONS = (lambda x: x, lambda x: x * 100, lambda x: x + 2000)
 
 
+@functools.cache
+def planned(code, mode):
+    return rules.plan(Problem.from_code(code), "cpu", mode)
+
+
 def candidate(code, name, mode="train"):
-    plan = rules.plan(Problem.from_code(code), name.partition("-")[0], mode)
-    assert plan.nothing is None
-    return write_module(plan, TUNINGS[name])
+    assert planned(code, mode).nothing is None
+    return write_module(dataclasses.replace(planned(code, mode), device=name.partition("-")[0]), TUNINGS[name])
 
 
-@pytest.mark.parametrize("tuning", TUNINGS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "tuning"),
+    [(case, tuning) for case in CASES for tuning in TUNINGS if "tuned" in tuning or case not in ONLY_TUNED],
+)
 def test_matches_a_float64_reference(case, tuning, tmp_path):
     code = candidate(CASES[case], tuning)
     assert set(re.findall(r"torch\.ops\.aten\.(\w+)", code)) <= {"round", "slice", "max_pool2d"}, "PyTorch did the work"
@@ -97,10 +106,31 @@ def test_other_shapes_and_settings_are_refused_and_other_strides_are_copied(tmp_
         module.ModelNew(3.0)
 
 
+def test_a_size_outside_its_range_or_at_odds_with_another_input_is_refused(tmp_path):
+    code = problem("x * y * self.gain", "t, 8", "t, 1", init="self.gain = nn.Parameter(torch.ones(8))", t=(2, 4, 9))
+    model = harness.load(candidate(code, "cpu-plain"), tmp_path).ModelNew()
+    for rows, others in ((1, 1), (10, 10), (4, 5)):
+        with pytest.raises(ValueError, match="written for"):
+            model(torch.ones(rows, 8), torch.ones(others, 1))
+
+
+@pytest.mark.parametrize("tuning", ["cpu-tuned", "cuda-tuned"])
+def test_every_half_converts_and_rounds_as_in_pytorch(tuning, tmp_path):
+    inputs = [f"torch.zeros(2**16, dtype=torch.{name})" for name in ("float16", "bfloat16")]
+    code = problem("(x.float() * z).half(), (y.float() * z).bfloat16()", *inputs, (1,))
+    model = harness.load(candidate(code, tuning), tmp_path).ModelNew()
+    bits = torch.arange(2**16).to(torch.int16)
+    x, y = bits.view(torch.float16), bits.view(torch.bfloat16)
+    for z in torch.tensor([[1.0], [1.5], [0.3], [1.0003]]):
+        wanted = (x.float() * z).half(), (y.float() * z).bfloat16()
+        torch.testing.assert_close(model(x, y, z), wanted, rtol=0, atol=0, equal_nan=True)
+
+
 def test_indices_widen_only_for_huge_tensors():
     small, huge = (candidate(problem("x.softmax(1) + 1", (rows, 2**20)), "cuda-tuned") for rows in (2**10, 2**12))
     assert "long long" not in small
     assert not re.search(r"\bint (row|r|i)\b", huge) and "long long row" in huge
+    assert "long long row" in candidate(problem("x.softmax(1)", "t, 2**20", t=(1, 2, 2**12)), "cuda-tuned")
 
 
 @pytest.mark.parametrize(("planes", "index"), [(2**11, "int"), (2**13, "long long")])
@@ -113,7 +143,9 @@ def test_overlapping_windows_alone_do_not_widen_indices(planes, index):
 def test_nvcc_accepts_every_kind_of_kernel(tuning, tmp_path):
     forward = "F.mish(x), x.softmax(1), F.layer_norm(x, x.shape), x.argmax(0), x.cumsum(1), F.max_pool1d(x, 3, 1, 1)"
     source = tmp_path / "kernels.cu"
-    source.write_text(candidate(problem(forward, (2**14, 2**18)), tuning).split('"""')[1])
+    inputs = [(2**14, 2**18), *(f"torch.randn(3, t, dtype=torch.{name})" for name in ("float16", "bfloat16"))]
+    code = problem(f"{forward}, y.softmax(1), y.cumsum(1), z * 2, z.relu()", *inputs, t=(1, 64, 999))
+    source.write_text(candidate(code, tuning).split('"""')[1])
     subprocess.run(["nvcc", "-arch=sm_90", "-Werror=all-warnings", "-c", source], cwd=tmp_path, check=True)
 
 

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernelgrove.generate.authors import rules
 from kernelgrove.generate.authors.rules.layout import Unaligned, compose, simplest
+from kernelgrove.generate.authors.rules.sizes import Size, Symbol, greatest, least
 from kernelgrove.generate.problems import load_problems
 from kernelgrove.schemas import TRANSLATION_IDEA, InputError, Problem
 
@@ -39,6 +40,52 @@ def test_a_composed_layout_finds_the_elements_that_the_view_does(digits, data):
         assert len(simplest(digits)) > 1, "a dense tensor allows every view"
     else:
         assert offsets(layout, start) == view.flatten().tolist()
+
+
+SIZES = [Size.of(Symbol("a", 1, 3, 2)), Size.of(Symbol("b", 2, 5, 3))]
+axes = st.builds(lambda n, size: n * size, st.integers(1, 4), st.sampled_from([1, 1, *SIZES]))
+ALL_VALUES = [{"a": a, "b": b} for a in (1, 2, 3) for b in (2, 3, 4, 5)]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(axes, axes, axes, st.integers(-5, 5))
+def test_sizes_compute_as_their_values_do(x, y, z, n):
+    size = x * y - z + n
+    for values in ALL_VALUES:
+        wanted = eval(f"{x} * {y} - {z} + {n}", values)
+        assert eval(str(size), values) == eval(f"{size // z} * {z} + {size % z}", values) == wanted
+        assert least(size) <= wanted <= greatest(size)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.tuples(axes, axes), min_size=3, max_size=3), st.permutations(range(3)), st.booleans())
+def test_a_layout_composed_from_sizes_holds_for_all_their_values(digits, order, takes_the_last):
+    shape = [size for size, _ in digits]
+    strides = [shape[1] * shape[2], shape[2], 1]
+    view = [(shape[dim], strides[dim]) for dim in order]
+    size, stride = view.pop() if takes_the_last else (1, 0)
+    try:
+        layout, start = compose(simplest(digits), view, (size - 1) * stride)
+    except Unaligned:
+        assert takes_the_last, "every transpose can be composed"
+        return
+    for values in ALL_VALUES[::5]:
+        memory = torch.tensor(offsets(eval(repr(digits), values), 0)).view(eval(repr(shape), values)).permute(order)
+        wanted = memory[..., -1] if takes_the_last else memory
+        assert offsets(*eval(repr((layout, start)), values)) == wanted.flatten().tolist()
+
+
+@pytest.mark.parametrize(
+    ("forward", "reason"),
+    [
+        ("sum(row.relu() for row in x)", "other operators at other sizes"),
+        ("(x if len(x) > 1 else y).relu()", "other operators at other sizes"),
+        ("x.squeeze().relu()", "other operators at other sizes"),
+        ("x * min(len(x), 5)", "computes a number from its sizes"),
+    ],
+)
+def test_what_changes_with_the_sizes_in_other_ways_is_refused(forward, reason):
+    assert reason in plan_of(problem(forward, "t, 4", "t, 4", t=(1, 4, 30))).nothing
 
 
 @pytest.mark.parametrize(
