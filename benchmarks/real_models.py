@@ -11,11 +11,13 @@ import argparse
 import contextlib
 import copy
 import json
+import os
 import statistics
 import subprocess
 import sys
 import time
 import traceback
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -37,9 +39,9 @@ GPT2 = {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "dtype": "fl
 RESNET_50 = {"architectures": ["ResNetForImageClassification"], "model_type": "resnet", "dtype": "float32"}
 # For each: the config, extract's options, and the (batch, tokens) to time. Decoding is one token after such a prompt.
 MODELS = {
-    "llama": (LLAMA_1B, [], {"prefill": [(1, 200), (1, 700), (3, 1100)], "decode": [(1, 200), (3, 200)]}),
-    "resnet": (RESNET_50, ["--top", "4"], {"images": [(7, 0), (40, 0)]}),
-    "gpt2": (GPT2, ["--top", "1"], {"prefill": [(1, 200), (5, 900)]}),
+    "llama": (LLAMA_1B, [], {"prefill": [(1, 700), (1, 200), (3, 1100)], "decode": [(1, 200), (3, 200)]}),
+    "resnet": (RESNET_50, ["--top", "4"], {"images": [(40, 0), (7, 0)]}),
+    "gpt2": (GPT2, ["--top", "1"], {"prefill": [(5, 900), (1, 200)]}),
 }
 TOY_LLAMA = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 256}
 TOY_RESNET = {"depths": [2], "hidden_sizes": [32], "embedding_size": 8, "image_size": 64}
@@ -69,7 +71,7 @@ def main():
     parser.add_argument("--toy", action="store_true", help="tiny models, to try the script")
     parser.add_argument("--search", default="--rounds 1 --ideas 1 --branches 1 --beam 1", help="options for `run`")
     parser.add_argument("--limit", type=float, default=400, help="seconds for any one command")
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.out = options.out.resolve()
     if options.child:
@@ -77,16 +79,14 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     models, path = options.models.split(","), options.out / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
+    stages = {"extract": extract, "run": search, "time": time_models, "compile": time_compiled}
     for stage in options.stages.split(","):
         started = time.monotonic()
-        found = {"extract": extract, "run": search, "time": time_models, "compile": time_compiled}[stage](
-            options, models
-        )
-        results[stage] = results.get(stage, {}) | found | {"seconds": round(time.monotonic() - started)}
-        path.write_text(json.dumps(results, indent=1))
-        print(f"== {stage}: {results[stage]['seconds']} s", flush=True)
-        for name, result in found.items():
-            print(f"{name}: {json.dumps(result)}", flush=True)
+        print(f"== {stage}", flush=True)
+        for name, result in stages[stage](options, models):
+            results.setdefault(stage, {}).update({name: result, "seconds": round(time.monotonic() - started)})
+            path.write_text(json.dumps(results, indent=1))
+            print(f"{results[stage]['seconds']:4} s  {name}: {json.dumps(result)}", flush=True)
 
 
 def kernelgrove(options, log, *words):
@@ -107,16 +107,15 @@ def described(options, name):
 
 
 def extract(options, models):
-    results = {}
     for name in models:  # One at a time, or the shares would be those of a shared device.
         config, more, _ = described(options, name)
         (folder := options.out / "configs" / name).mkdir(parents=True, exist_ok=True)
         (folder / "config.json").write_text(json.dumps(config))
         words = ["extract", folder, "--out", options.out / "problems" / name, "--device", options.device, *more]
-        results[name] = found = kernelgrove(options, f"extract-{name}", *words)
+        found = kernelgrove(options, f"extract-{name}", *words)
         found["layers"] = [(one["name"], len(one["places"]), round(one["share"], 3)) for one in found.get("layers", ())]
         found["left"] = [(one["layer"], one["calls"], round(one["share"], 3)) for one in found.get("left", ())]
-    return results
+        yield name, found
 
 
 def search(options, models):
@@ -129,55 +128,59 @@ def search(options, models):
     columns = ("name", "speedup", "drop_in_speedup", "packaged", "caveat")
     kernels = [[kernel[column] for column in columns] for kernel in packaged.get("kernels", ())]
     errors = [one["error"] for one in (ran, packaged) if "error" in one]
-    return {"kernels": kernels, "without_kernel": packaged.get("without_kernel"), "errors": errors}
+    yield from {"kernels": kernels, "without_kernel": packaged.get("without_kernel"), "errors": errors}.items()
 
 
 def time_models(options, models):
-    return in_children(options, [(name, "eager") for name in models])
+    return in_children(options, [(name, "applied", "all") for name in models])
 
 
 def time_compiled(options, models):
-    return in_children(options, [(name, way) for name in models for way in ("compiled", "applied+compiled")])
+    kinds = [(name, kind) for name in models for kind in described(options, name)[2]]
+    return in_children(options, [(name, way, kind) for name, kind in kinds for way in ("compiled", "applied+compiled")])
 
 
 def in_children(options, jobs):
     """They start and compile side by side. Then each has the machine to itself while it is timed."""
 
-    def start(name, way):
-        words = ["--out", options.out, "--device", options.device, *["--toy"] * options.toy, "--child", name, way]
-        with (options.out / f"{name}-{way}.log").open("w") as errors:
+    def start(job):
+        words = ["--out", options.out, "--device", options.device, *["--toy"] * options.toy, "--child", *job]
+        environment = {"TORCHINDUCTOR_COMPILE_THREADS": "4"} | os.environ
+        with (options.out / f"{'-'.join(job)}.log").open("w") as errors:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
-            return subprocess.Popen([sys.executable, __file__, *map(str, words)], **pipes)
+            return subprocess.Popen([sys.executable, __file__, *map(str, words)], env=environment, **pipes)
 
-    def answer(child):
+    def answer(child, seconds):
         try:
-            return json.loads(readers.submit(child.stdout.readline).result(max(30, deadline - time.monotonic())))
+            return json.loads(readers.submit(child.stdout.readline).result(max(1, seconds)))
         except (TimeoutError, ValueError) as error:
             child.kill()
             return {"error": f"no answer ({type(error).__name__}); see its log"}
 
-    children, deadline = {job: start(*job) for job in jobs}, time.monotonic() + options.limit
-    with ThreadPoolExecutor(len(jobs)) as readers:
-        results = {job: answer(child) for job, child in children.items()}
+    children, deadline = {job: start(job) for job in jobs}, time.monotonic() + options.limit
+    readers = ThreadPoolExecutor(2 * len(jobs))
+    try:
+        results = {job: answer(child, deadline - time.monotonic()) for job, child in children.items()}
         for job, child in children.items():
             if "error" not in results[job]:
                 with contextlib.suppress(OSError):
                     print(file=child.stdin, flush=True)
-                results[job] |= answer(child)
-    for child in children.values():
-        child.kill()
-        child.wait()
-    return {f"{name} {way}": result for (name, way), result in results.items()}
+                results[job] |= answer(child, options.limit)
+            yield " ".join(job), results[job]
+    finally:
+        for child in children.values():
+            child.kill()
+            child.wait()
 
 
-def measure(options, name, way):
+def measure(options, *job):
     """Answers once when it is ready, and once more when it has had its turn."""
     answers, sys.stdout = sys.stdout, sys.stderr
     try:
         import torch
 
         with torch.no_grad():
-            for answer in Measurement(options, name, way).steps():
+            for answer in Measurement(options, *job).steps():
                 print(json.dumps(answer), file=answers, flush=True)
                 sys.stdin.readline()
     except Exception:
@@ -186,13 +189,15 @@ def measure(options, name, way):
 
 
 class Measurement:
-    def __init__(self, options, name, way):
+    def __init__(self, options, name, way, only):
         import torch
         import transformers
 
         self.torch, self.device, self.way, self.out = torch, options.device, way, options.out
         given, _, work = described(options, name)
         self.work = [(kind, *sizes) for kind, every in work.items() for sizes in every]
+        if only != "all":  # Compiling takes long, so one size stands for its kind.
+            self.work = [(only, *work[only][0])]
         self.config, self.dtype = transformers.AutoConfig.for_model(**given), getattr(torch, given["dtype"])
         torch.manual_seed(0)
         with torch.device(self.device):
@@ -213,18 +218,22 @@ class Measurement:
             started, applied = time.monotonic(), grove_kernels.apply(ours)
             print(applied, file=sys.stderr)
             ready = {"swapped": len(applied.swapped), "apply_s": round(time.monotonic() - started, 1)}
-        if self.way != "eager":
-            # One graph for each size, as torch.compile is at its best. Compiling takes long, so one size of each kind.
-            ours, self.work = self.torch.compile(ours, dynamic=False), list({w[0]: w for w in self.work[::-1]}.values())
+        if self.way != "applied":
+            ours = self.torch.compile(ours, dynamic=False)  # One graph for each size, as it is at its best.
+        wide = copy.deepcopy(self.eager).double()
         calls = {work: self.calls(ours, *work) for work in self.work}
-        errors = {work: self.errors(ours, *work) for work in self.work}
+        distances = {work: self.distances(wide, both, *work) for work, both in calls.items()}
+        del wide
+        self.torch.cuda.empty_cache()
         yield ready
         results = {}
         for work, (eager, other) in calls.items():
-            results[" ".join(map(str, work))] = result = self.compare(eager, other) | errors[work]
-            if applied and self.way == "eager":
-                reasons = list(applied.fallbacks().values())
-                result["fell_back"] = {reason: reasons.count(reason) for reason in reasons}
+            results[" ".join(map(str, work))] = result = self.compare(eager, other) | distances[work]
+            if self.way == "applied":
+                result["fell_back"] = Counter(applied.fallbacks().values())
+            elif applied:
+                routes = applied._routes.values()
+                result["ran_a_kernel"] = sum(any(not one.objection for one in route.dispatchers) for route in routes)
         yield results
 
     def inputs(self, kind, batch, tokens):
@@ -262,11 +271,9 @@ class Measurement:
             call()
         return both
 
-    def errors(self, ours, *work):
+    def distances(self, wide, both, *work):
         """Relative L2 distances of the logits from those of a float64 copy."""
-        wide = copy.deepcopy(self.eager).double()
-        truth = self.call(wide, *work, prefill=wide)()
-        found = [self.call(model, *work, prefill=self.eager)() for model in (self.eager, ours)]
+        truth, found = self.call(wide, *work, prefill=wide)(), [call() for call in both]
         pytorch, error = (float(f"{(one.double() - truth).norm() / truth.norm():.3g}") for one in found)
         return {"distance": error, "pytorch_distance": pytorch}
 

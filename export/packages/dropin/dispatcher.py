@@ -140,7 +140,7 @@ class Dispatcher:
                     self._start(weights, draw(USUAL, device) if args is None or admission.sizes != USUAL else args)
             except Unusable as error:
                 self._never = Objection("unusable", str(error))
-        self._watch = Watch(self.layer)
+        self._watch = Watch(self.layer, marked=bool(self._instance and self._instance.marks))
 
     def _start(self, weights: Tensors, arguments: Sequence[Any]) -> None:
         assert self._device

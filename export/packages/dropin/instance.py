@@ -57,7 +57,6 @@ class Instance:
         hooked = self._module._forward_hooks or self._module._forward_pre_hooks
         plain = type(self._module).__call__ is torch.nn.Module.__call__ and not hooked
         self._forward = self._module.forward if plain else self._module
-        self.call: Callable[..., Any] = self._call_with_care
 
     def weights(self) -> Tensors:
         state = state_of(self._module)
@@ -101,9 +100,10 @@ class Instance:
         if caches or self.has_copies:
             self.marks = Marks({name: one for name, one in self._theirs.items() if name not in self._moving})
         if not (self._switches or self._moving or _UPDATED or self._keeps_output or self._restrides):
-            self.call = self._forward
+            vars(self)["call"] = self._forward
 
-    def _call_with_care(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Any) -> Any:
+        """`check` replaces this with the kernel's own `forward` where none of this care is needed."""
         moving = self._copy_statistics(inwards=True)
         with switched(self._switches) if self._switches else contextlib.nullcontext():
             output = self._forward(*arguments)

@@ -74,7 +74,10 @@ def _shapes(layer: torch.nn.Module) -> Counter[tuple[int, ...]]:
 
 @functools.cache
 def _model() -> torch.nn.Module:
-    return construct(reference.Model, torch.device("meta")).to("meta")
+    try:
+        return construct(reference.Model, torch.device("meta")).to("meta")
+    except Exception as error:
+        raise Untraceable(f"its problem cannot be constructed: {_cause(error)}") from error
 
 
 @functools.cache

@@ -12,6 +12,8 @@ from .dispatcher import Dispatcher
 from .samples import constructor_arguments, leaves, own_randomness
 from .watch import Tensors, attributes_of, is_config, state_of
 
+_TRAINING = VERIFIED["mode"] == "train"
+
 
 class OwnDispatcher(Dispatcher):
     def __init__(self, model: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
@@ -26,8 +28,15 @@ class OwnDispatcher(Dispatcher):
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         return reference.Model.forward(self.layer, *args, **kwargs)
 
+    def attempt_compiled(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        return super().attempt_compiled(args, kwargs) if self.layer.training == _TRAINING else NotImplemented
+
+    def _start(self, weights: Tensors, arguments: Sequence[Any]) -> None:
+        super()._start(weights, arguments)
+        self._settings = _settings(self.layer)  # What the reference itself sets in its first call is no change.
+
     def weights(self) -> Tensors | Objection:
-        if any(module.training != (VERIFIED["mode"] == "train") for module in self.layer.modules()):
+        if any(module.training != _TRAINING for module in self.layer.modules()):
             return Objection("mode", f"it was verified after .{VERIFIED['mode']}()")
         weights = state_of(self.layer)
         found = {name: [list(one.shape), dtype_name(one)] for name, one in weights.items()}

@@ -106,7 +106,7 @@ class _Listener(TorchDispatchMode):
         elif func.namespace != "prim":
             if func._opname == "lift_fresh" and not isinstance(args[0], FakeTensor):
                 with _disable_current_modes():
-                    given = (args[0].tolist(), args[0].dtype), {}
+                    given: Any = (args[0].tolist(), args[0].dtype), {}
             else:
                 given = tree_map(self.spell, (args, kwargs or {}))
             words = [*map(str, given[0]), *(f"{key}={value}" for key, value in given[1].items())]

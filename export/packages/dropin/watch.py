@@ -1,6 +1,7 @@
 """Notices when a layer or its weights may have changed, without reading them: that would stall the GPU at each call."""
 
 import contextlib
+import itertools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -16,7 +17,7 @@ _NOT_THE_AUTHORS = frozenset([*vars(torch.nn.Module()), "_kernel_dispatcher"])
 _internals: Any = torch._C
 address = _internals._data_address  # Of the storage. `data_ptr` would count as a write.
 _version = operator.attrgetter("_version")
-_offset, _strides = torch.Tensor.storage_offset, torch.Tensor.stride
+_chained, _strides = itertools.chain.from_iterable, torch.Tensor.stride
 _WORDS_AT_ONCE = 1 << 22
 
 
@@ -51,39 +52,45 @@ def _hooks(module: torch.nn.Module) -> list[dict[int, Any]]:
 class Watch:
     """Covers attributes, submodules, hooks, and each weight's identity, memory and version.
 
-    Dicts are compared with their copies, which Python does far more quickly than any loop of ours.
+    All values are gathered in one list and compared with an earlier one, which Python does by identity and
+    far more quickly than any loop of ours.
     """
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, marked: bool = False) -> None:
         modules = list(model.modules())
         holders: list[Any] = [vars(module) for module in modules] + [model._modules, model._parameters]
         holders += [one for module in modules for one in (module._modules, module._parameters, module._buffers) if one]
         for value in (value for module in modules for value in attributes_of(module).values()):
             holders += [value] if isinstance(value, list | dict) else [vars(value)] if is_config(value) else []
-        self._holders = list({id(holder): holder for holder in holders}.values())
-        self._copies = [_copied(holder) for holder in self._holders]
+        distinct = {id(holder): holder for holder in holders}.values()
+        self._sources: list[Any] = [holder if isinstance(holder, list) else holder.values() for holder in distinct]
         self._hooks = [hooks for module in modules[1:] for hooks in _hooks(module)]
         self._hooked = any(self._hooks)
         self._weights = [one for one in state_of(model).values() if type(one) in PLAIN_TENSORS]
-        self.registered = [id(one) for one in (*model.parameters(), *model.buffers())]
+        self._address = (lambda one: (address(one), one.storage_offset())) if marked else torch.Tensor.data_ptr
+        self._matrices = [one for one in self._weights if one.dim() > 1]
         self._counted = [one for one in self._weights if not one.is_inference()]
-        self._stamps = self._stamp()
+        self.registered = [id(one) for one in (*model.parameters(), *model.buffers())]
+        self._before = [_Itself(one) if torch.is_tensor(one) and one.numel() == 1 else one for one in self._now()]
 
     def changed(self) -> bool:
         """On the path of every call."""
         try:
-            return self._copies != self._holders or any(self._hooks) != self._hooked or self._stamps != self._stamp()
-        except (RuntimeError, ValueError):  # An array has taken an attribute's place.
+            return self._before != self._now() or any(self._hooks) != self._hooked
+        except (RuntimeError, ValueError):  # A tensor or an array was compared with whatever has taken its place.
             return True
 
-    def _stamp(self) -> list[Any]:
-        if not (ours := self._weights):
-            return ours
-        return [*map(address, ours), *map(_offset, ours), *map(_strides, ours), *map(_version, self._counted)]
+    def _now(self) -> list[Any]:
+        now = [*_chained(self._sources)]
+        if self._weights:
+            now += map(self._address, self._weights)
+            now += map(_version, self._counted)
+            now += map(_strides, self._matrices)
+        return now
 
 
 class _Itself:
-    """Stands for a tensor in a comparison, which would otherwise go by its values."""
+    """Stands for a tensor of one element, which would be equal to any other of that value."""
 
     __slots__ = ("_tensor",)
 
@@ -92,13 +99,6 @@ class _Itself:
 
     def __eq__(self, other: object) -> bool:
         return other is self._tensor
-
-
-def _copied(holder: list[Any] | dict[Any, Any]) -> Any:
-    def kept(value: Any) -> Any:
-        return _Itself(value) if torch.is_tensor(value) else value
-
-    return [*map(kept, holder)] if isinstance(holder, list) else {key: kept(one) for key, one in holder.items()}
 
 
 class Marks:

@@ -37,7 +37,7 @@ def called_by(module: torch.nn.Module) -> dict[str, Any]:
 
 def reading(forward: Any, aliases: Mapping[str, str]) -> Any:
     """A copy that reads each global under its alias. Decorators are copied too; None if one cannot be."""
-    code, cells = forward.__code__, forward.__closure__ or ()
+    code, cells, inner = forward.__code__, forward.__closure__ or (), None
     if (wrapped := getattr(forward, "__wrapped__", None)) is None:
         code = code.replace(co_names=tuple(aliases.get(name, name) for name in code.co_names))
     else:
@@ -47,7 +47,7 @@ def reading(forward: Any, aliases: Mapping[str, str]) -> Any:
         cells = tuple(types.CellType(inner) if _holds(cell, wrapped) else cell for cell in cells)
     twin = types.FunctionType(code, forward.__globals__, forward.__name__, forward.__defaults__, cells)
     twin.__kwdefaults__ = forward.__kwdefaults__
-    return twin if wrapped is None else functools.update_wrapper(twin, inner)
+    return twin if inner is None else functools.update_wrapper(twin, inner)
 
 
 def _holds(cell: types.CellType, function: Any) -> bool:

@@ -63,6 +63,9 @@ class _Swapper:
             return
         self._seen.add(id(module))
         device, reason = _device_of(module, device), _NO_KERNEL
+        if isinstance(module, torch.jit.ScriptModule):
+            self.applied.left[name] = "it is TorchScript"
+            return
         if (forward := vars(module).get("forward")) is not None:
             if type(forward).__name__ == Route.__name__:
                 self.applied.left[name] = "it is swapped already"
@@ -87,7 +90,7 @@ class _Swapper:
     def _fill(self, route: Route, layer: torch.nn.Module, function: str | None, device: torch.device) -> str:
         """Adds every kernel that suits the layer. Returns why the nearest of the others does not."""
         reason = _NO_KERNEL
-        for package in self._packages:
+        for package in list(self._packages):
             matching, verified = package.matching, package.VERIFIED
             # Only a function of the same name is tried: any other might do anything when it is called.
             if function not in (None, matching.FUNCTION) or not (self._weightless or verified["device"] == device.type):
@@ -102,6 +105,7 @@ class _Swapper:
                 objection = dispatcher.warm_up(place)
             except matching.Untraceable as error:
                 self.applied.unused[verified["name"]] = str(error)
+                self._packages.remove(package)
                 continue
             if objection is None:
                 route.dispatchers.append(dispatcher)

@@ -48,14 +48,12 @@ def extract(
         dtype=dtype,
         sizes={name: SizeRange(*ends) for name, ends in (sizes or {}).items()},
         min_share=min_share,
+        top=top,
         **_find(str(model)),
     )
     if task.code and dtype:
         raise InputError("--dtype is for transformers models; a problem file sets its own dtypes")
     found = _in_the_sandbox(task, timeout_s, allow_unconfined)
-    counted = [layer for layer in found.layers if not layer.variant][:top]
-    variants = [layer for layer in found.layers if layer.variant and layer.layer in {one.layer for one in counted}]
-    found = found.model_copy(update={"layers": (*counted, *variants)})
     _write({out / f"{layer.name}.py": layer.code for layer in found.layers})
     return found
 

@@ -21,6 +21,7 @@ class ExtractionTask(Frozen):
     dtype: Dtype | None
     sizes: dict[str, SizeRange]
     min_share: float
+    top: int | None = None
 
 
 class LeftLayer(Frozen):
@@ -57,7 +58,7 @@ class Extraction(Frozen):
     model_ms: float
     """One call, at the usual sizes."""
     layers: tuple[ExtractedLayer, ...]
-    """By falling share."""
+    """By falling share, and then their variants."""
     left: tuple[LeftLayer, ...]
 
     @computed_field  # type: ignore[prop-decorator]

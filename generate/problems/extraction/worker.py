@@ -73,14 +73,17 @@ def take_apart(subject: Subject, task: ExtractionTask) -> Extraction:
         if variant is None:
             left = _left(subject, choice, run, task)
     layers.sort(key=lambda layer: -layer.share)
-    small = [layer for layer in layers if layer.share < task.min_share and not layer.variant]
-    reason = f"it takes under {task.min_share:.1%} of the time"
-    left += [LeftLayer(layer=one.layer, calls=len(one.places), share=one.share, reason=reason) for one in small]
+    plain_layers = [layer for layer in layers if not layer.variant]
+    kept = [layer for layer in plain_layers if layer.share >= task.min_share][: task.top]
+    for one in plain_layers[len(kept) :]:
+        reason = f"it is not in the top {task.top}" if one.share >= task.min_share else "its share is too small"
+        left.append(LeftLayer(layer=one.layer, calls=len(one.places), share=one.share, reason=reason))
+    kept += [layer for layer in layers if layer.variant and layer.layer in {one.layer for one in kept}]
     return Extraction(
         device=task.device,
         sizes=subject.sizes,
         model_ms=model_ms(plain, task.device),
-        layers=tuple(layer for layer in layers if layer not in small),
+        layers=tuple(kept),
         left=tuple(sorted(left, key=lambda layer: -layer.share)),
     )
 

@@ -1,12 +1,15 @@
 """Which layers `apply` swaps, and which calls reach a kernel. Here the kernels are stand-ins."""
 
+import contextlib
 import copy
 import functools
+import gc
 import inspect
 import io
 import sys
 import types
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -126,7 +129,7 @@ def test_layers_are_matched_by_what_they_compute(collect):
     assert kernels.apply(model).left["same"] == "it is swapped already"
 
 
-def test_a_swap_shares_the_weights_affects_no_other_model_and_can_be_undone(collect, kernel_calls):
+def test_a_swap_keeps_the_state_affects_no_other_model_and_can_be_undone(collect, kernel_calls):
     kernels = collect({"norm": NORM, "rotate": ROTATE})
     model, x = nn.Sequential(Mixer(), Mixer()).eval(), torch.randn(37, 8)
     other, parameters, signature = copy.deepcopy(model), list(model.parameters()), inspect.signature(model[0].forward)
@@ -138,8 +141,6 @@ def test_a_swap_shares_the_weights_affects_no_other_model_and_can_be_undone(coll
         assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
         assert inspect.signature(model[0].forward) == signature
         assert list(inspect.signature(model[0].norm.forward).parameters) == ["hidden", "unused"]
-        theirs = model[0].norm.forward.dispatchers[0]._instance.weights()
-        assert theirs["gain"].data_ptr() == model[0].norm.weight.data_ptr()
 
         assert kernel_calls(model, torch.randn(201, 8)) == 0
         assert set(applied.fallbacks().values()) == {"tokens is 201, outside the verified 1 to 200"}
@@ -180,6 +181,24 @@ def test_a_copy_of_a_swapped_model_has_its_own_weights(collect, kernel_calls):
         twin.norm.weight.neg_()
         torch.testing.assert_close(twin(x), plain(x))
         assert kernel_calls(twin.norm, x) == 1 and not torch.allclose(twin(x), model(x))
+
+
+def test_no_copy_of_the_weights_outlives_apply(collect):
+    tracked = """
+import weakref
+
+class ModelNew(Model):
+    def __init__(self):
+        super().__init__()
+        torch.instances.append(weakref.ref(self))
+"""
+    kernels, model = collect({"norm": NORM}, tracked), Norm().eval()
+    with mock.patch.object(torch, "instances", instances := [], create=True), contextlib.ExitStack() as stack:
+        gc.disable()
+        stack.callback(gc.enable)
+        kernels.apply(model)
+        [kept] = filter(None, (instance() for instance in instances))
+    assert (kept.gain.data_ptr(), kept.shift.data_ptr()) == (model.weight.data_ptr(), model.bias.data_ptr())
 
 
 def test_a_kernel_that_rearranges_its_weights_leaves_the_models_alone(collect, kernel_calls):
@@ -257,7 +276,7 @@ def test_shapes_and_numbers_that_follow_from_a_size_are_checked_too(collect):
         ("torch.ones_like(torch.randn(tokens))", True),
         ("torch.randint(1, 99, (tokens,), generator=torch.Generator().manual_seed(0))", True),
         ("torch.randint(1, 99, (tokens,))", False),
-        ("torch.from_numpy(numpy.random.rand(tokens))", False),
+        ("torch.from_numpy(numpy.random.rand(tokens)).clone()", False),
     ],
 )
 def test_an_input_that_get_inputs_leaves_fixed_must_have_those_values(collect, second, fixed):

@@ -104,7 +104,7 @@ def test_swapped_layers_share_their_weights_and_run_under_torch_compile(kernels,
     before = torch.cuda.memory_allocated()
     applied = kernels.apply(model)
     assert list(applied.swapped) == ["0", "1"], applied
-    assert torch.cuda.memory_allocated() <= before
+    after = torch.cuda.memory_allocated()
 
     compiled = torch.compile(lambda x: model(x.sin()).tanh(), fullgraph=True, mode=mode)
     for step in range(5):
@@ -114,3 +114,4 @@ def test_swapped_layers_share_their_weights_and_run_under_torch_compile(kernels,
         if step == 3:
             model[0].weight.mul_(2)
     assert [layer.forward.dispatchers[0].objection for layer in model] == [None, None]
+    assert after <= before
