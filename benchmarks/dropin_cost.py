@@ -58,7 +58,7 @@ def measure(build):
         fallback, call = model.fallback_reason, instance.call
         instance.call = nothing = lambda *_: None
         attempt = model._kernel_dispatcher.attempt
-        checks = min(in_a_loop(attempt, (tuple(inputs), {}), "cpu", 500) for _ in range(5))
+        checks = min(in_a_loop(attempt, (tuple(inputs), {}), "cpu") for _ in range(100))
         instance.call = call
         yield {
             "package": kernel.VERIFIED["name"],
@@ -66,7 +66,7 @@ def measure(build):
             "label": point["eager"]["median"],
             "bare": statistics.median(theirs / bare for theirs, bare, _ in turns),
             "drop_in": statistics.median(theirs / ours for theirs, _, ours in turns),
-            "checks_us": (checks - in_a_loop(nothing, inputs, "cpu", 500)) * 1e6,
+            "checks_us": (checks - min(in_a_loop(nothing, inputs, "cpu") for _ in range(100))) * 1e6,
             "fallback": fallback,
         }
 

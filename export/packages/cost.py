@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ...schemas import Device, Qualification, Ratio, SizeTiming, Timing
 from ...schemas.ranking import beats_baseline
 
-# The host's time in the drop-in's checks. benchmarks/dropin_cost.py measures it; these leave room for a slower host.
-_MS_A_CALL, _MS_AN_ARGUMENT, _MS_A_WEIGHT = 0.002, 0.001, 0.0008
+# The host's time in the drop-in's checks. benchmarks/dropin_cost.py measures it; these suit an H200's host.
+_MS_A_CALL, _MS_AN_ARGUMENT, _MS_A_WEIGHT = 0.003, 0.001, 0.0015
 
 
 class ThroughDropIn(NamedTuple):

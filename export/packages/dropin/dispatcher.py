@@ -70,7 +70,7 @@ class Dispatcher:
             return self._refuse(self._never or objection)
         if _internals.is_grad_enabled() and self.needs_gradients(tensors_in(args)):
             return self._refuse(_GRADIENTS)
-        if _internals.is_autocast_enabled(_DEVICE):
+        if _internals._is_any_autocast_enabled() and torch.is_autocast_enabled(_DEVICE):
             return self._refuse(_AUTOCAST)
         if _ON_GPU and device.index != _internals._cuda_getDevice():
             with torch.cuda.device(device):

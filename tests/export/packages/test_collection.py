@@ -161,7 +161,7 @@ def recheck_with(run, candidate, speedup, stale_buffers=(), **timing):
 def test_a_kernel_must_win_through_its_drop_in_and_keep_running_statistics(run, tmp_path):
     cases = {
         "launch-bound": {"candidate_ms": 0.005, "launch_ms": 0.005},
-        "device-bound": {"candidate_ms": 0.008, "launch_ms": 0.005},
+        "device-bound": {"candidate_ms": 0.009, "launch_ms": 0.005},
         "stale": {"stale_buffers": ("running_mean",)},
     }
     for seed, (name, measured) in enumerate(cases.items()):
