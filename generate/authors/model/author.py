@@ -10,7 +10,7 @@ from ...errors import PromptTooLong
 from ...search.interfaces import Effects, Example, KernelDraft, Proposal, SearchJob
 from ...search.marks import unread_marks
 from ...search.together import together
-from .edits import Written, read_kernel
+from .edits import KernelReply, read_kernel
 from .ideas import idea_before_code, parse_ideas
 
 
@@ -26,7 +26,7 @@ class ModelAuthor:
         self.author = Author(kind="model", name=models.for_code)
         self._thinker = Author(kind="model", name=models.for_ideas)
         self._job, self._effects = job, effects
-        self._misfits: dict[str, tuple[Node | None, Written]] = {}
+        self._misfits: dict[str, tuple[Node | None, KernelReply]] = {}
         """By slot, the replies whose edits did not apply. Before each stands the failure that it was to mend."""
         settings = PromptSettings(
             backend=job.search.backend,

@@ -14,7 +14,7 @@ _DIVIDES = re.compile(r"^[ \t]*={5,9}[ \t]*\n", re.MULTILINE)
 _CLOSES = re.compile(r"^[ \t]*>{4,9} *REPLACE\b.*\n?", re.MULTILINE | re.IGNORECASE)
 
 
-class Written(NamedTuple):
+class KernelReply(NamedTuple):
     """What a reply comes to."""
 
     code: str | None
@@ -28,27 +28,27 @@ class _MisfitError(Exception):
     pass
 
 
-def read_kernel(reply: str, shown: str | None, cut_off: bool = False) -> Written:
+def read_kernel(reply: str, shown: str | None, cut_off: bool = False) -> KernelReply:
     """A whole file after the last edit wins. Edits after a whole file mend that file, if they fit it."""
     answer = without_reasoning(reply.replace("\r\n", "\n"))
     starts = [opening.start() for opening in _OPENS.finditer(answer)]
     if not starts:
-        return Written(extract_code(reply))
+        return KernelReply(extract_code(reply))
     blocks = [answer[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
     if code := extract_code(_CLOSES.split(blocks[-1])[-1]):
-        return Written(code)
+        return KernelReply(code)
     if cut_off:
-        return Written(None)  # Some of the edits are missing.
+        return KernelReply(None)  # Some of the edits are missing.
     blocks = [block[: closing.end()] if (closing := _CLOSES.search(block)) else block for block in blocks]
     own = extract_code(answer[: starts[0]])
     if own and (mended := _apply(blocks, own)).code:
-        return Written(mended.code)
+        return KernelReply(mended.code)
     if shown is None:
-        return Written(None, fault="The reply gives edits, but there is no file to edit. Give the whole file.")
+        return KernelReply(None, fault="The reply gives edits, but there is no file to edit. Give the whole file.")
     return _apply(blocks, shown)
 
 
-def _apply(blocks: Sequence[str], original: str) -> Written:
+def _apply(blocks: Sequence[str], original: str) -> KernelReply:
     code, faults, edits = original, [], "\n".join(block.rstrip("\n") for block in blocks)
     for number, block in enumerate(blocks, 1):
         try:
@@ -58,8 +58,8 @@ def _apply(blocks: Sequence[str], original: str) -> Written:
             if len(faults) == MOST_FAULTS:
                 break
     if faults:
-        return Written(None, edits, "\n".join(["No edit was applied.", *faults]))
-    return Written(code, edits) if code != original else Written(None, edits, "The edits change nothing.")
+        return KernelReply(None, edits, "\n".join(["No edit was applied.", *faults]))
+    return KernelReply(code, edits) if code != original else KernelReply(None, edits, "The edits change nothing.")
 
 
 def _sides(block: str) -> tuple[str, str]:
