@@ -1,6 +1,6 @@
 """The whole loop on a CPU: write problems, search, export, tune a small model, score it, and let it drive a search.
 
-    pip install trl "transformers[serving]"
+    pip install trl
     python examples/proof.py runs/proof
 
 It shows a working loop, not what a large model would gain. The same command resumes: a stage that is done is skipped,
@@ -8,77 +8,50 @@ and one that was stopped goes on. To redo a stage, delete its file in OUT/done a
 """
 
 import argparse
-import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 # Operators on each element, with no weights. Their kernels are one short loop, which a tiny model can hope to learn.
-EASY = re.compile(
-    "(Tanh|Erf|Quick)?GELU|SiLU|Mish|Tanh|Sigmoid|Softplus|Softsign|LogSigmoid|[SC]?ELU|Tanhshrink|Sine|Gaussian|Symlog"
-    "|Squareplus|ISRU|LogCosh|(Leaky|Squared|Star)?ReLU|SoftCap|Hard(swish|sigmoid|tanh)|Softshrink|Clamp|Scale|Add"
-    "|Subtract|Lerp|Multiply|(Sigmoid|SiLU)Gate|AddCMul|Divide|Maximum|Minimum|AbsDiff|Reparameterize"
+OPERATORS = (
+    "GELU,SiLU,Mish,Tanh,Sigmoid,Softplus,Softsign,ELU,LeakyReLU,ReLU,SquaredReLU,Hardswish,Hardtanh,Clamp,"
+    "Scale,Add,Subtract,Multiply,Divide,SigmoidGate,SiLUGate,Maximum,Minimum,AbsDiff"
 )
-TRAIN_SCRIPT = Path(__file__).resolve().with_name("train.py")
-# For the model alone, not the verifier. Threads that spin while they wait make a busy machine many times slower.
-PATIENT = {"OMP_WAIT_POLICY": "passive"}
+LONGEST_CHAIN = 3
+DOCSTRING = re.compile(r' *""".*?"""\n+', re.DOTALL)
+EXAMPLES = Path(__file__).resolve().parent
 TUNED = "tuned"
 ON_CPU = ("--device", "cpu", "--no-recheck")
-ONE_BRANCH = ("--rounds", 1, "--ideas", 1, "--branches", 1, "--beam", 1)
+PAUSED = 3
 
 
 def synth(options: argparse.Namespace) -> None:
-    kernelgrove(
-        "synth",
-        "--count",
-        options.draw,
-        "--device",
-        "cpu",
-        "--level",
-        "1,2",
-        "--dtype",
-        "float32",
-        "--out",
-        "all.jsonl",
-    )
-    lines = Path("all.jsonl").read_text().splitlines(keepends=True)
-    easy = [line for line in lines if all(map(EASY.fullmatch, json.loads(line)["operators"]))]
-    print(f"{len(easy)} of {len(lines)} problems are easy")
-    Path("easy.jsonl").write_text("".join(easy[: options.problems]))
+    kinds = ("--operator", OPERATORS, "--level", 2, "--dtype", "float32", "--device", "cpu")
+    kernelgrove("synth", "--count", 3 * options.problems, *kinds, "--out", "all.jsonl")
+    drawn = map(json.loads, Path("all.jsonl").read_text().splitlines())
+    short = [row for row in drawn if len(row["operators"]) <= LONGEST_CHAIN][: options.problems]
+    for row in short:
+        # Training time goes with the number of tokens, and the docstrings only repeat the code.
+        row["code"] = DOCSTRING.sub("", row["code"])
+        del row["id"]
+    write_rows("problems.jsonl", short)
 
 
 def run(options: argparse.Namespace) -> None:
-    kernelgrove("run", "easy.jsonl", "--out", "rules", *ONE_BRANCH, *ON_CPU)
+    translate_once = ("--rounds", 0, "--attempts", 1)
+    kernelgrove("run", "problems.jsonl", "--max-bytes", "256KB", *translate_once, "--out", "rules", *ON_CPU)
 
 
 def export(options: argparse.Namespace) -> None:
     kernelgrove("export", "rules", "--out", "dataset", "--test-share", options.test_share)
     if not rows("sft", "train") or not rows("rl", "test"):
         raise SystemExit("One of the splits is empty: give more --problems, or another --test-share.")
-
-
-def train(options: argparse.Namespace) -> None:
-    tuning = ("--model", options.model, "--steps", options.steps, "--learning-rate", options.learning_rate)
-    call(
-        TRAIN_SCRIPT,
-        "sft",
-        Path("dataset").resolve(),
-        *tuning,
-        "--max-length",
-        options.max_length,
-        "--out",
-        TUNED,
-        "--resume",
-        **PATIENT,
-    )
 
 
 def nearest(options: argparse.Namespace) -> None:
@@ -96,80 +69,69 @@ def nearest(options: argparse.Namespace) -> None:
     kernelgrove("import", "nearest.jsonl", "--out", "eval", *ON_CPU)
 
 
-def evaluate(options: argparse.Namespace) -> None:
-    with serving(options) as asking:
-        models = ("--model", options.model, "--model", TUNED)
-        kernelgrove("eval", "dataset", "--split", "test", *models, "--out", "eval", *asking, *ON_CPU)
+def before(options: argparse.Namespace) -> None:
+    score(options.model, options)
+
+
+def train(options: argparse.Namespace) -> None:
+    schedule = ("--steps", options.steps, "--learning-rate", options.learning_rate, "--warmup-steps", 5)
+    tuning = ("--model", options.model, "--freeze", options.freeze, *schedule, "--out", TUNED, "--resume")
+    model_script("train.py", options, "sft", Path("dataset").resolve(), *tuning)
+
+
+def after(options: argparse.Namespace) -> None:
+    score(TUNED, options)
 
 
 def search(options: argparse.Namespace) -> None:
-    held_out = (json.dumps(row) + "\n" for row in rows("rl", "test")[: options.searched])
-    Path("searched.jsonl").write_text("".join(held_out))
-    with serving(options) as asking:
-        author = ("--model", TUNED, "--style", "short", "--repairs", 0)
-        kernelgrove("run", "searched.jsonl", *author, "--out", "search", *ONE_BRANCH, *asking, *ON_CPU)
+    write_rows("searched.jsonl", rows("rl", "test")[: options.searched])
+    one_branch = ("--rounds", 1, "--ideas", 1, "--branches", 1, "--beam", 1, "--repairs", 0)
+    with_model(TUNED, "search", options, "run", "searched.jsonl", "--style", "short", *one_branch)
 
 
-STAGES = {stage.__name__: stage for stage in (synth, run, export, train, nearest, evaluate, search)}
+STAGES = {stage.__name__: stage for stage in (synth, run, export, nearest, before, train, after, search)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--draw", type=int, default=60_000, help="problems to write; about 1 in 100 is easy")
-    parser.add_argument("--problems", type=int, default=600, help="the most easy problems to keep")
-    parser.add_argument("--test-share", type=float, default=0.2, help="the part of them to hold out")
+    parser.add_argument("--problems", type=int, default=360)
+    parser.add_argument("--test-share", type=float, default=0.32, help="the part of them to hold out")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id, or an absolute path")
-    parser.add_argument("--steps", type=int, default=280, help="of training, one row each")
-    parser.add_argument("--max-length", type=int, default=1500, help="train on rows of at most so many tokens")
-    parser.add_argument("--learning-rate", type=float, default=3e-4)
-    parser.add_argument("--reply-tokens", type=int, default=1400)
+    parser.add_argument("--steps", type=int, default=150, help="of training, one row each")
+    parser.add_argument("--learning-rate", type=float, default=7e-4)
+    parser.add_argument("--freeze", type=int, default=12, help="the lowest layers, which are not trained")
+    parser.add_argument("--reply-tokens", type=int, default=480, help="just over the longest training answer")
     parser.add_argument("--searched", type=int, default=10, help="held-out problems that the tuned model searches")
-    parser.add_argument("--until", choices=STAGES, default="search", help="stop after this stage")
+    parser.add_argument("--threads", type=int, default=1, help="for training and for the model's answers")
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES, help="run only these stages")
     options = parser.parse_args()
 
     (options.out / "done").mkdir(parents=True, exist_ok=True)
     os.chdir(options.out)
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
     for name, stage in STAGES.items():
-        if not (done := Path("done", name)).exists():
+        if name in options.only and not (done := Path("done", name)).exists():
             print(f"== {name}", flush=True)
             began = time.monotonic()
             stage(options)
             done.write_text(f"{time.monotonic() - began:.0f} s\n")
-        if name == options.until:
-            break
-    if Path("done/search").exists():
+    if all(Path("done", name).exists() for name in STAGES):
         print(f"== {len({row['family'] for row in rows('rl', 'test')})} held-out problem families", flush=True)
         kernelgrove("eval", "--out", "eval")
         kernelgrove("status", "search")
 
 
-@contextlib.contextmanager
-def serving(options: argparse.Namespace) -> Iterator[tuple[object, ...]]:
-    """Serves any model by its name or folder, on loopback. Gives the options that reach it."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
+def score(model: str, options: argparse.Namespace) -> None:
+    with_model(model, "eval", options, "eval", "dataset", "--split", "test")
+
+
+def with_model(model: str, out: str, options: argparse.Namespace, *command: object) -> None:
+    """The command writes its requests and pauses. The model answers them, and the same command goes on."""
     Path("greedy.toml").write_text("temperature = 0\n")
-    command = [Path(sys.executable).with_name("transformers"), "serve", "--host", host, "--port", str(port)]
-    with (
-        open("serve.log", "a") as log,
-        subprocess.Popen([*command, "--dtype", "float32"], stdout=log, stderr=log, env=os.environ | PATIENT) as server,
-    ):
-        try:
-            while not is_listening(host, port):
-                if server.poll() is not None:
-                    raise SystemExit(f"The model server ended: see {Path('serve.log').resolve()}")
-                time.sleep(1)
-            limits = ("--reply-tokens", options.reply_tokens, "--concurrency", 1)
-            yield "--base-url", f"http://{host}:{port}/v1", "--config", "greedy.toml", *limits
-        finally:
-            server.terminate()
-
-
-def is_listening(host: str, port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0
+    asking = ("--model", model, "--batch", "--config", "greedy.toml", "--reply-tokens", options.reply_tokens)
+    while kernelgrove(*command, *asking, "--out", out, *ON_CPU, may_pause=True) == PAUSED:
+        model_script("answer_batch.py", options, out, model)
 
 
 def rows(config: str, split: str) -> list[dict]:
@@ -177,13 +139,23 @@ def rows(config: str, split: str) -> list[dict]:
     return [row for shard in shards for row in pq.read_table(shard).to_pylist()]
 
 
-def kernelgrove(*arguments: object) -> None:
-    call("-m", "kernelgrove", *arguments)
+def write_rows(name: str, found: list[dict]) -> None:
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in found))
 
 
-def call(*arguments: object, **environment: str) -> None:
-    if status := subprocess.run([sys.executable, *map(str, arguments)], env=os.environ | environment).returncode:
+def kernelgrove(*arguments: object, may_pause: bool = False) -> int:
+    return python("-m", "kernelgrove", *arguments, allowed=PAUSED if may_pause else 0)
+
+
+def model_script(name: str, options: argparse.Namespace, *arguments: object) -> None:
+    python(EXAMPLES / name, *arguments, OMP_NUM_THREADS=str(options.threads))
+
+
+def python(*arguments: object, allowed: int = 0, **environment: str) -> int:
+    status = subprocess.run([sys.executable, *map(str, arguments)], env=os.environ | environment).returncode
+    if status not in (0, allowed):
         raise SystemExit(status)
+    return status
 
 
 if __name__ == "__main__":

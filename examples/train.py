@@ -20,6 +20,16 @@ from transformers import AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 
+class CpuSFTTrainer(SFTTrainer):
+    """The same loss. On a CPU, TRL also computes the prompt's logits, and all of them twice."""
+
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        labels = inputs["labels"][:, 1:]
+        scored = (labels != -100).any(0).nonzero()[:, 0]
+        logits = model(inputs["input_ids"], inputs["attention_mask"], logits_to_keep=scored, use_cache=False).logits
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, scored].flatten())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("method", choices=["sft", "dpo", "grpo"])
@@ -28,6 +38,10 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--learning-rate", type=float, help="default: TRL's for the method")
+    parser.add_argument("--warmup-steps", type=int, default=0, help="the rate rises for so many, then falls to 0")
+    parser.add_argument(
+        "--freeze", type=int, metavar="N", help="to save time, fix the embeddings and the first N layers"
+    )
     parser.add_argument("--max-length", type=int, help="leave out rows of more tokens; no row is ever cut")
     parser.add_argument("--max-completion", type=int, default=4096, help="tokens that GRPO generates for an answer")
     parser.add_argument("--out", default="runs/trained")
@@ -44,10 +58,12 @@ def main() -> None:
         "output_dir": options.out,
         "max_steps": options.steps,
         "per_device_train_batch_size": 2 if options.method == "grpo" else 1,
+        "warmup_steps": options.warmup_steps,
+        "adam_beta2": 0.95,  # In a short run, the default never forgets the first, large gradients.
         "logging_steps": 1,
         "bf16": torch.cuda.is_available(),
         "report_to": "none",
-        "save_steps": 50,
+        "save_steps": 25,
         "save_total_limit": 1,
         # It saves memory at the cost of time, which pays only for long rows.
         "gradient_checkpointing": options.method != "sft"
@@ -59,7 +75,8 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         if options.method == "sft":
             arguments = SFTConfig(max_length=None, **common)  # TRL's default cuts kernels short.
-            trainer = SFTTrainer(options.model, args=arguments, train_dataset=rows)
+            kind = SFTTrainer if torch.cuda.is_available() else CpuSFTTrainer
+            trainer = kind(options.model, args=arguments, train_dataset=rows)
         elif options.method == "dpo":
             arguments = DPOConfig(max_length=None, **common)
             trainer = DPOTrainer(options.model, args=arguments, train_dataset=rows)
@@ -69,6 +86,9 @@ def main() -> None:
             reward = stack.enter_context(contextlib.closing(KernelReward(settings_of(rows))))
             arguments = GRPOConfig(num_generations=2, max_completion_length=options.max_completion, **common)
             trainer = GRPOTrainer(options.model, reward_funcs=reward, args=arguments, train_dataset=rows)
+        if options.freeze is not None:
+            trainer.model.get_input_embeddings().requires_grad_(False)
+            trainer.model.get_decoder().layers[: options.freeze].requires_grad_(False)
         trainer.train(resume_from_checkpoint=options.resume and any(Path(options.out).glob("checkpoint-*")))
         trainer.save_model()
 
