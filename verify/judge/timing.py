@@ -27,7 +27,7 @@ _TIGHT: dict[Device, float] = {"cuda": 0.01, "cpu": 0.04}
 _BUDGET_S: dict[Device, float] = {"cuda": 0.3, "cpu": 0.4}
 HEAD_START_MS = 0.5  # A process that has just woken up launches about ten times slower than a warm one.
 _SHORT_ON_A_CPU_MS = 5.0
-_LAUNCH_TURNS = 3
+_LAUNCH_TURNS = 7
 _BUSY_DEVICE_MS = 1.0
 _LONG_MS = 200.0
 _MOST_PAIRS = 100
@@ -207,7 +207,8 @@ class Timer:
         """The host's time in a call, for the candidate and then each baseline; 0 where it cannot matter.
 
         In a loop, launching overlaps with the previous call, so the slower of the two sets the pace. The sides take
-        turns, since a processor's speed drifts.
+        turns, since a processor's speed comes and goes. The turn with the middle ratio counts: each side's best would
+        pair one's lucky moment with the other's bad one.
         """
         reference = self._reference
 
@@ -226,6 +227,8 @@ class Timer:
             [measure() if wanted else 0.0 for (_, measure), wanted in zip(sides, short, strict=True)]
             for _ in range(_LAUNCH_TURNS)
         ]
+        if short[0] and short[1]:
+            return sorted(turns, key=lambda turn: turn[0] / turn[1])[len(turns) // 2]
         return [min(side) for side in zip(*turns, strict=True)]
 
     def _time_candidate(self, counted: bool) -> float:
@@ -248,5 +251,6 @@ class Timer:
         """Nothing where the data may have stayed in a cache: any CPU's, or written to a GPU's L2 and no further."""
         if self._hardware.l2_bytes is None:
             return 0.0
+        needed = self._reference.floor_bytes - self._reference.unread_bytes
         # Reading alone is up to a fifth quicker than the copy that the bandwidth was measured on.
-        return (self._reference.floor_bytes - self._hardware.l2_bytes) / (1.2 * self._hardware.bandwidth_gb_s * 1e6)
+        return (needed - self._hardware.l2_bytes) / (1.2 * self._hardware.bandwidth_gb_s * 1e6)

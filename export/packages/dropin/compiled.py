@@ -46,7 +46,8 @@ def register(dispatcher: Any) -> int:
 def call(dispatcher: Any, args: tuple) -> Any:
     """`NotImplemented` where it is plain already that the kernel cannot serve, so that the reference gets compiled."""
     named, layer = leaves(args), dispatcher.layer
-    if _UPDATES_ARGUMENTS or torch.compiler.is_exporting() or torch.is_autocast_enabled(_DEVICE) or not _fits(named):
+    is_exporting = torch.compiler._is_exporting_flag  # PyTorch 2.11 compiles `is_exporting()` to True.
+    if _UPDATES_ARGUMENTS or is_exporting or torch.is_autocast_enabled(_DEVICE) or not _fits(named):
         return NotImplemented
     tensors, buffers = [named[name] for name in _NAMES], list(layer.buffers())
     if (layer.training and buffers) or (torch.is_grad_enabled() and dispatcher.needs_gradients(tensors)):
