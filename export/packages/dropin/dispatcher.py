@@ -146,7 +146,7 @@ class Dispatcher:
         assert self._device
         for one in weights.values():
             _align_if_mapped(one)
-        known = habits(weights, arguments, self._device)
+        known = habits(weights, self._device)
         instance = Instance(weights, self._device, copied=known.written)
         instance.check(arguments, self.reference, known.caches)
         self._instance, self._any_stream = instance, known.follows_the_stream or not _ON_GPU

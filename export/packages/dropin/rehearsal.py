@@ -8,7 +8,7 @@ import torch
 from .comparing import close, same, tensors_in
 from .conditions import HERE
 from .instance import Instance
-from .samples import GREATEST, LEAST, RANGES, draw, map_tensors
+from .samples import GREATEST, LEAST, USUAL, draw, map_tensors
 from .watch import Tensors
 
 _DELAYS = (10_000_000, 50_000_000, 250_000_000)
@@ -26,17 +26,18 @@ class Habits(NamedTuple):
 _known: list[Habits] = []
 
 
-def habits(weights: Tensors, arguments: Sequence[Any], device: torch.device) -> Habits:
+def habits(weights: Tensors, device: torch.device) -> Habits:
     if not _known:
-        _known.append(_rehearse(weights, arguments, device))
+        _known.append(_rehearse(weights, device))
         if device.type == "cuda":
             torch.cuda.empty_cache()  # What the side stream allocated is of no use to any other.
     return _known[0]
 
 
-def _rehearse(weights: Tensors, arguments: Sequence[Any], device: torch.device) -> Habits:
+def _rehearse(weights: Tensors, device: torch.device) -> Habits:
     instance = Instance(weights, device, copied=weights)
-    calls = [arguments, *(draw(sizes, device) for sizes in (LEAST, GREATEST) if RANGES)]
+    # Not on the caller's inputs: a warm-up is often made with zeros, on which nothing shows.
+    calls = [draw(sizes, device) for sizes in dict.fromkeys([USUAL, LEAST, GREATEST])]
     _outputs(instance, calls)
     own = instance.weights()
     written = frozenset(name for name, one in weights.items() if name not in own or not same(one, own[name]))

@@ -71,7 +71,7 @@ class Watch:
         self._matrices = [one for one in self._weights if one.dim() > 1]
         self._counted = [one for one in self._weights if not one.is_inference()]
         self.registered = [id(one) for one in (*model.parameters(), *model.buffers())]
-        self._before = [_Itself(one) if torch.is_tensor(one) and one.numel() == 1 else one for one in self._now()]
+        self._before = [_Itself(one) if type(one) in PLAIN_TENSORS and one.numel() == 1 else one for one in self._now()]
 
     def changed(self) -> bool:
         """On the path of every call."""

@@ -290,6 +290,20 @@ def test_an_input_that_get_inputs_leaves_fixed_must_have_those_values(collect, s
     assert ("only with the values that get_inputs gives" in str(model.fallback_reason)) == fixed
 
 
+def test_a_cache_is_found_out_even_if_the_first_call_is_on_zeros(collect):
+    caching = """
+class ModelNew(Model):
+    def forward(self, x):
+        return x * vars(self).setdefault("derived", [self.gain.exp()])[0]
+"""
+    code = problem("x * self.gain.exp()", init="self.gain = torch.nn.Parameter(torch.randn(8))")
+    model = collect({"gain": code.replace("VARYING", "UNUSED")}, caching).load("gain").ModelNew()
+    model(torch.zeros(16, 8))
+    model.gain.data.add_(1)
+    torch.testing.assert_close(model(torch.ones(16, 8))[0], model.gain.exp())
+    assert model.fallback_reason is None
+
+
 def test_a_drop_in_notices_a_changed_eps(collect):
     kernel = collect({"norm": NORM}).load("norm")
     model, x = kernel.ModelNew(), torch.randn(5, 8)

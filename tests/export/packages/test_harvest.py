@@ -4,7 +4,6 @@ import json
 
 import pytest
 import torch
-import transformers
 from command_line import kernelgrove
 from kernelgrove.export import package_kernels
 
@@ -12,6 +11,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_smollm2_generates_through_the_swapped_layers(tmp_path, install):
+    import transformers
+
     # In float32, since a CPU without bfloat16 instructions takes ten times as long.
     options = ["--device=cpu", "--dtype=float32", "--size=batch=1", "--size=tokens=1:8:40", "--min-share=0.003"]
     done = kernelgrove("extract", MODEL, "--out", tmp_path / "layers", "--json", *options)
