@@ -32,7 +32,7 @@ PAUSED = 3
 
 
 def synth(options: argparse.Namespace) -> None:
-    kinds = ("--operator", OPERATORS, "--level", 2, "--dtype", "float32", "--device", "cpu")
+    kinds = ("--operator", OPERATORS, "--level", 2, "--dtype", "float32", "--varying", 0, "--device", "cpu")
     kernelgrove("synth", "--count", 3 * options.problems, *kinds, "--out", "all.jsonl")
     drawn = map(json.loads, Path("all.jsonl").read_text().splitlines())
     short = [row for row in drawn if len(row["operators"]) <= LONGEST_CHAIN][: options.problems]
