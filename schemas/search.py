@@ -218,6 +218,8 @@ class Library(Frozen):
     """`sources_id` of the `load_inline` call that it answers."""
     file: str
     """Relative to the run folder."""
+    cpu_flags: str = ""
+    """Of the machine that built it, as /proc/cpuinfo lists them. With -march=native, it may need any of them."""
 
 
 class Rechecked(Frozen):

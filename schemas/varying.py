@@ -48,7 +48,10 @@ def _assignments(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
         return []
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-    return [(target.id, statement.value) for target in targets if isinstance(target, ast.Name)]
+    pairs = [(target, statement.value) for target in targets]
+    if isinstance(targets[0], ast.Tuple) and isinstance(statement.value, ast.Tuple):
+        pairs += zip(targets[0].elts, statement.value.elts, strict=False)
+    return [(target.id, value) for target, value in pairs if isinstance(target, ast.Name)]
 
 
 def _defaults_of_get_inputs(statements: list[ast.stmt]) -> dict[str, ast.expr]:

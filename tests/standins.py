@@ -68,6 +68,7 @@ def qualification(problem, hardware_name="Stand-in GPU"):
 
 @dataclass
 class StandInBuild:
+    cpu_flags = ""
     verdict: Verdict | None
     stock: bool
     header_free: dict = field(default_factory=dict)

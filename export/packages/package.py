@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import platform
 import re
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from ..scrub import Scrubber
 from ..templating import render
 from ..winners import trail
 from .cost import through_drop_in
-from .dropin.processor import cpu_model, instruction_sets
+from .dropin.processor import instruction_sets
 from .libraries import built_libraries
 from .summary import BestKernel
 
@@ -35,8 +34,7 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
     libraries = {f"{sources_id}.so": path.read_bytes() for sources_id, path in built_libraries(winner).items()}
     saved_ms = through_drop_in(verdict.timing, facts, kernel.device).saved_ms
     by_size = [{"sizes": one.sizes, "saved_ms": ms} for one, ms in zip(verdict.timing.by_size, saved_ms, strict=False)]
-    # A CUDA kernel's log does not say which CPU its host code was built on.
-    built_here = kernel.device == "cpu" and kernel.hardware.rpartition(", ")[0] == (cpu_model() or platform.machine())
+    built_on = next((library.cpu_flags for library in winner.final.libraries), "")
     verified = {
         **kernel.model_dump(exclude={"packaged", "path"}),
         "init_inputs": facts.init_inputs,
@@ -47,7 +45,7 @@ def write_package(runs: Runs, winner: Attempt, kernel: BestKernel, folder: Path,
         "stale_buffers": verdict.stale_buffers,
         "by_size": by_size,
         "libraries": {name: hashlib.sha256(data).hexdigest() for name, data in libraries.items()},
-        "instruction_sets": instruction_sets() if built_here else [],
+        "instruction_sets": instruction_sets(built_on),
     }
     files = {
         **shipped_code(DROPIN),

@@ -20,6 +20,8 @@ class Judgement:
     """Seconds that it waited for a builder and for a judge."""
     libraries: dict[str, bytes] = field(default_factory=dict)
     """The header-free libraries of a verified kernel, by `sources_id`."""
+    cpu_flags: str = ""
+    """Of the machine that built them."""
 
 
 class VerifierPool:
@@ -125,4 +127,6 @@ class VerifierPool:
         if verdict.status == "unverifiable":
             detail = f"a judge failed to qualify this problem, which another had qualified: {verdict.detail}"
             verdict = Verdict(status="harness_error", detail=detail, seconds=verdict.seconds)
-        return Judgement(verdict, queued, build.header_free if build and verdict.status == "verified" else {})
+        if build and verdict.status == "verified":
+            return Judgement(verdict, queued, build.header_free, build.cpu_flags)
+        return Judgement(verdict, queued)

@@ -208,7 +208,9 @@ class LoggedEffects:
             candidate_id=candidate.id,
             time=time.time(),
             verdict=verdict,
-            libraries=tuple(self._save(candidate, *library) for library in judgement.libraries.items()),
+            libraries=tuple(
+                self._save(candidate, *library, judgement.cpu_flags) for library in judgement.libraries.items()
+            ),
             compile_baseline=baseline,
             judges=self._pool.judges,
         )
@@ -221,7 +223,7 @@ class LoggedEffects:
         self._log.add(judged)
         return judged
 
-    def _save(self, candidate: Candidate, sources_id: str, library: bytes) -> Library:
+    def _save(self, candidate: Candidate, sources_id: str, library: bytes, cpu_flags: str) -> Library:
         file = f"libraries/{candidate.id}-{sources_id}.so"
         try:
             (self._run / file).parent.mkdir(exist_ok=True)
@@ -232,7 +234,7 @@ class LoggedEffects:
             partial.replace(self._run / file)
         except OSError as error:
             raise Paused(f"cannot write {self._run / file}: {error.strerror}. Mend that, then run again") from None
-        return Library(sources_id=sources_id, file=file)
+        return Library(sources_id=sources_id, file=file, cpu_flags=cpu_flags)
 
     def _work_on(self, candidate: Candidate) -> tuple[Problem, str, Hardware]:
         search = self._logged(Search, candidate.search_id)

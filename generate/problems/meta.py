@@ -105,7 +105,7 @@ def _trace_on(code: str, device: str) -> dict[str, Any]:
     }
 
 
-class Size(NamedTuple):
+class Footprint(NamedTuple):
     peak: int
     """The bytes of the inputs, the weights and the largest computed tensor."""
     total: int
@@ -113,19 +113,19 @@ class Size(NamedTuple):
     calls: int
 
 
-def measure(code: str) -> Size:
+def measure(code: str) -> Footprint:
     """At the greatest of the sizes that vary. It raises if the problem fails there, or at the least."""
     if ranges := varying_sizes(code):
         _measure_at(code, {name: one.low for name, one in ranges.items()})
     return _measure_at(code, {name: one.high for name, one in ranges.items()})
 
 
-def _measure_at(code: str, sizes: Sizes) -> Size:
+def _measure_at(code: str, sizes: Sizes) -> Footprint:
     model, inputs = _construct(code, "meta", sizes)
     held = _bytes([inputs, list(model.parameters()), list(model.buffers())])
     with torch.device("meta"), _Here("meta"), torch.no_grad(), _Results() as results:
         model(*inputs)
-    return Size(held + max(results.sizes), held + sum(results.sizes), results.calls)
+    return Footprint(held + max(results.sizes), held + sum(results.sizes), results.calls)
 
 
 def _bytes(tree: object) -> int:

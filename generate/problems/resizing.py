@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .knobs import Knob, find_knobs, rewrite
-from .meta import Size, measure, trace
+from .meta import Footprint, measure, trace
 
 Answer = dict[str, Any]
 TOY = 16
@@ -118,7 +118,7 @@ def grow(code: str, min_bytes: int, max_bytes: int) -> Answer:
     return _answer(code, values, now.peak)
 
 
-def _try(code: str, values: dict[Knob, int]) -> Size | None:
+def _try(code: str, values: dict[Knob, int]) -> Footprint | None:
     """None if the model ties one of these sizes to another."""
     try:
         return measure(rewrite(code, values))

@@ -58,7 +58,7 @@ def test_a_problem_must_run_at_every_size(verifier):
     "declared",
     [
         'VARYING = {"n": (2, 8 * 128)}\ndef get_inputs(n=16): ...',
-        'TOP = 1024\nn = 16\nVARYING: dict = {"n": [2, TOP]}\ndef get_inputs(other=1, *, n=n): ...',
+        'TOP, n = 1024, 16\nVARYING: dict = {"n": [2, TOP]}\ndef get_inputs(other=1, *, n=n): ...',
     ],
 )
 def test_ranges_are_read_as_people_write_them(declared):

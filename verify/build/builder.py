@@ -16,7 +16,7 @@ from ..process.fork_server import ForkServer
 from ..process.sandbox import Sandbox
 from ..refusal import Refusal
 from ..replies import defines_model_new
-from ..toolchain import require_toolchain
+from ..toolchain import cpu_features, require_toolchain
 from .compiler import Compiler
 from .extension import Compiled, Extension
 from .skew import can_race
@@ -33,6 +33,8 @@ class Build:
     _compiled: dict[str, Compiled] = field(default_factory=dict)
     _seconds: float = 0.0
     _skewed: dict[str, Compiled] = field(default_factory=dict)
+    cpu_flags: str = field(default_factory=cpu_features)
+    """Of the machine that built it."""
 
     @property
     def header_free(self) -> dict[str, bytes]:

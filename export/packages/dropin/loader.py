@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from .conditions import HERE, VERIFIED, Unusable
-from .processor import instruction_sets
+from .processor import own_instruction_sets
 
 KERNEL_MODULE = f"{__package__}.kernel"
 _lock = threading.RLock()
@@ -102,7 +102,7 @@ def _wrong_processor(given: dict[str, Any], sources: list[str]) -> str:
         return ""
     if not VERIFIED["instruction_sets"]:
         return "its built library is tuned to another CPU, whose instructions were not recorded"
-    missing = sorted(set(VERIFIED["instruction_sets"]) - set(instruction_sets()))
+    missing = sorted(set(VERIFIED["instruction_sets"]) - set(own_instruction_sets()))
     return f"its built library is tuned to another CPU, which has {', '.join(missing[:3])}" if missing else ""
 
 

@@ -1,4 +1,4 @@
-"""The instructions that this machine's CPU has. Packaging records them, and a package checks them."""
+"""The instructions that a CPU has. A package records those of its builder, and checks this machine's."""
 
 import re
 from pathlib import Path
@@ -9,16 +9,13 @@ _X86_INSTRUCTIONS = re.compile(
 """The other flags, such as those of a hypervisor, mean nothing to a compiler."""
 
 
-def cpu_model() -> str | None:
-    return _field("model name")
+def instruction_sets(cpu_flags: str) -> list[str]:
+    """From the line of /proc/cpuinfo that lists them, which an Arm processor calls "Features"."""
+    label, _, flags = cpu_flags.partition(":")
+    return sorted({flag for flag in flags.split() if label.startswith("Features") or _X86_INSTRUCTIONS.match(flag)})
 
 
-def instruction_sets() -> list[str]:
-    x86 = filter(_X86_INSTRUCTIONS.match, (_field("flags") or "").split())
-    return sorted([*x86, *(_field("Features") or "").split()])
-
-
-def _field(name: str) -> str | None:
+def own_instruction_sets() -> list[str]:
     info = Path("/proc/cpuinfo")
-    found = re.search(rf"^{name}\s*:(.*)", info.read_text() if info.exists() else "", re.MULTILINE)
-    return found[1].strip() if found else None
+    found = re.search(r"^(flags|Features)\s*:.*", info.read_text() if info.exists() else "", re.MULTILINE)
+    return instruction_sets(found[0]) if found else []

@@ -17,7 +17,7 @@ from .graph import C_TYPES, FLOATS, HALVES, Buffer, Call, Load, Op, Reduce, Unsu
 from .layout import Order, Shape, simplest_order
 from .lowering import DECOMPOSED, LOWERINGS, per_channel
 from .sizes import Size, least, product
-from .survey import SKIPPABLE, Formula, Note, Survey
+from .survey import SKIPPABLE, Formula, Note, SizeSurvey
 from .values import StepGraph, TracedValue
 
 MAX_OPERATORS = 5000
@@ -51,7 +51,7 @@ class Recorder(TorchDispatchMode):
         self.graph = StepGraph()
         self.operators: list[str] = []
         self.notes: list[Note] = []
-        self.survey: Survey | None = None
+        self.survey: SizeSurvey | None = None
         """From earlier recorders' notes, if sizes vary."""
         self._device_source = device_source
         self._values: dict[int, TracedValue] = {}

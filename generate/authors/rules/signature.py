@@ -12,7 +12,7 @@ from ....schemas.varying import Sizes
 from .graph import Unsupported
 from .layout import Shape
 from .sizes import Dim
-from .survey import Survey
+from .survey import SizeSurvey
 
 Leaves = dict[str, Any]
 """The arguments' tensors and other values, by the expression that finds each."""
@@ -36,7 +36,7 @@ def leaves_of(names: list[str], inputs: list[Any]) -> Leaves:
     }
 
 
-def read_sizes(survey: Survey, points: Sequence[Sizes], leaves: Sequence[Leaves]) -> tuple[list[str], Leaves]:
+def read_sizes(survey: SizeSurvey, points: Sequence[Sizes], leaves: Sequence[Leaves]) -> tuple[list[str], Leaves]:
     """The lines that define the first symbols; and each leaf's shape, or its value, in terms of those."""
     numbers = [_numbers(each) for each in leaves]
     if any(list(each) != list(numbers[0]) for each in numbers):

@@ -87,7 +87,7 @@ def aligned(notes: Sequence[Note], other: Sequence[Note], sizes: Sizes) -> list[
     return twins
 
 
-class Survey:
+class SizeSurvey:
     """Holds each call's notes from all points, and the symbols that `forward` has defined so far."""
 
     def __init__(self, graph: StepGraph, traces: Sequence[Sequence[Note | None]], taken: set[str]) -> None:

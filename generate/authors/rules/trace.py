@@ -27,7 +27,7 @@ from .graph import UNTRACED, Buffer, Call, Plan, Unsupported
 from .recorder import Recorder, dtype_name, order_of
 from .reference import constructor_of
 from .signature import Leaves, argument_names, leaves_of, read_sizes
-from .survey import Note, Survey, aligned, points
+from .survey import Note, SizeSurvey, aligned, points
 
 NO_WORK = (
     "it has no floating-point pointwise operation or reduction, and the rules leave products and copies to PyTorch"
@@ -91,7 +91,7 @@ def _trace(problem: types.ModuleType, code: str, device: Device, training: bool)
         scouted.append(scout.notes)
         traces.append(aligned(scouted[0], scout.notes, sizes))
     recorder = Recorder(device_source)
-    survey = Survey(recorder.graph, traces, set(names))
+    survey = SizeSurvey(recorder.graph, traces, set(names))
     recorder.survey = survey if traces else None
     lines, described = read_sizes(survey, surveyed, leaves)
     steps = recorder.graph.needed(_record(recorder, model, names, again, described))
