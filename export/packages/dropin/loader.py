@@ -82,7 +82,7 @@ class Loader:
         warnings.warn(f"{VERIFIED['name']}: {obstacle}, so it is built here, once", stacklevel=2)
         # PyTorch keeps builds by name, and many kernels share one.
         if not re.search(rf"PYBIND11_MODULE\(\s*{re.escape(given['name'])}\b", "".join(sources)):
-            given["name"] += f"_{_hash(repr(given), *instruction_sets())}"
+            given["name"] += f"_{_hash(repr(given), *own_instruction_sets())}"
         os.environ["PATH"] = _path()
         try:
             return stock(**given)
