@@ -19,14 +19,14 @@ from typing import TextIO
 
 from kernelgrove.generate.problems import load_problems
 from kernelgrove.verify import Problem, Verdict, Verifier, VerifySettings
-from throughput_candidates import classic, header_free
+from throughput_candidates import header_free
 
 Job = tuple[Problem, str]
 # Half of every tenth problem. Level 2's 80 always gives zero, so 90 takes its place.
 COMPARED = {1: (20, 40, 60, 80, 100), 2: (20, 40, 60, 90, 100)}
 
 
-def judge(name: str, jobs: list[Job], idle_jobs: list[Job], log: TextIO) -> tuple[list[float], str]:
+def judge(jobs: list[Job], idle_jobs: list[Job], log: TextIO) -> tuple[list[float], str]:
     """When each verdict came, counted from before the verifier started, and the card's architecture."""
     with tempfile.TemporaryDirectory() as os.environ["KERNELGROVE_CACHE"]:
         started = time.monotonic()
@@ -35,9 +35,9 @@ def judge(name: str, jobs: list[Job], idle_jobs: list[Job], log: TextIO) -> tupl
             for job, verdict in zip(jobs, verifier.verify_many(jobs), strict=True):
                 verdicts[job] = verdict
                 times.append(time.monotonic() - started)
-                record = {"form": name, "problem": job[0].name, "at_s": times[-1], **verdict.model_dump(mode="json")}
+                record = {"problem": job[0].name, "at_s": times[-1], **verdict.model_dump(mode="json")}
                 print(json.dumps(record), file=log, flush=True)
-            print(f"\nkernelgrove, {name}, on {verifier.hardware().name}")
+            print(f"kernelgrove on {verifier.hardware().name}")
             summarise([verdict for verdict in verdicts.values() if verdict.status != "unverifiable"], times[-1])
             compare_with_idle([(verdicts[job], verifier.verify(*job)) for job in idle_jobs])
             return times, verifier.hardware().arch
@@ -68,8 +68,8 @@ def compare_with_idle(pairs: list[tuple[Verdict, Verdict]]) -> None:
     print(f"median {statistics.median(gaps):.2%}, worst {max(gaps):.2%}")
 
 
-def run_peer(checkout: Path, forms: dict[str, list[Job]], arch: str) -> tuple[dict[str, float], float]:
-    """Its build seconds a candidate for each form, had it all cores busy, and its mean seconds to evaluate one."""
+def run_peer(checkout: Path, jobs: list[Job], arch: str) -> float:
+    """Its mean seconds for a candidate, with its builds spread over all cores."""
     environment = os.environ | {"TORCH_CUDA_ARCH_LIST": arch, "TORCH_USE_CUDA_DSA": "1"}
     cores = len(os.sched_getaffinity(0))
 
@@ -84,53 +84,43 @@ def run_peer(checkout: Path, forms: dict[str, list[Job]], arch: str) -> tuple[di
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     print(f"\nKernelBench's evaluator, {cores} cores")
-    build_s, evaluate_s = {}, []
+    evaluate_s = []
     with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(cores) as pool:
-        for form, jobs in forms.items():
-            folders = [Path(root, form, problem.name) for problem, _ in jobs]
-            for folder, (problem, code) in zip(folders, jobs, strict=True):
-                folder.mkdir(parents=True)
-                (folder / "problem.py").write_text(problem.code)
-                (folder / "candidate.py").write_text(code)
-            before = cpu_seconds()
-            list(pool.map(lambda folder: step("build", folder), folders))
-            build_s[form] = (cpu_seconds() - before) / len(jobs) / cores
-            print(f"  {form}: {build_s[form] * cores:.1f} CPU seconds a build")
-            for folder in folders:
-                started = time.monotonic()
-                outcome = step("evaluate", folder)
-                evaluate_s.append(time.monotonic() - started)
-                print(f"    {evaluate_s[-1]:5.1f} s  {outcome:10} {folder.name}")
-    return build_s, statistics.mean(evaluate_s)
+        folders = [Path(root, problem.name) for problem, _ in jobs]
+        for folder, (problem, code) in zip(folders, jobs, strict=True):
+            folder.mkdir()
+            (folder / "problem.py").write_text(problem.code)
+            (folder / "candidate.py").write_text(code)
+        before = cpu_seconds()
+        list(pool.map(lambda folder: step("build", folder), folders))
+        build_s = (cpu_seconds() - before) / len(jobs)
+        print(f"  {build_s:.1f} CPU seconds a build")
+        for folder in folders:
+            started = time.monotonic()
+            outcome = step("evaluate", folder)
+            evaluate_s.append(time.monotonic() - started)
+            print(f"  {evaluate_s[-1]:5.1f} s  {outcome:10} {folder.name}")
+    return build_s / cores + statistics.mean(evaluate_s)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("--header-free", type=int, default=8, help="candidates a problem")
-    parser.add_argument("--classic", type=int, default=4, help="candidates a problem")
+    parser.add_argument("--candidates", type=int, default=8, help="for each problem")
     parser.add_argument("--out", type=argparse.FileType("w"), default=os.devnull, help="every verdict, as JSON Lines")
     options = parser.parse_args()
     tenths = load_problems([str(options.checkout)], levels=[1, 2], ids=range(10, 101, 10))
     compared = [problem for problem in tenths if problem.number in COMPARED[problem.level or 0]]
     problems = compared + [problem for problem in tenths if problem not in compared]
-    codes = {problem: header_free(problem, options.header_free) for problem in problems}
+    jobs = [(problem, code) for problem in problems for code in header_free(problem, options.candidates)]
+    one_of_each = jobs[:: options.candidates]
 
     # The sustained run begins with the compared problems, so its first part is the cold comparison.
-    jobs = [(problem, code) for problem in problems for code in codes[problem]]
-    times, arch = judge("header-free", jobs, jobs[:: options.header_free], options.out)
-    count = len(compared) * options.header_free
-    ours = {"header-free": times[count - 1] / count}
-    classics = [(problem, classic(code)) for problem in compared for code in codes[problem][: options.classic]]
-    ours["classic"] = judge("classic", classics, classics[:: options.classic], options.out)[0][-1] / len(classics)
-
-    # Once built, the two forms cost the peer the same, so its sample has each problem once, the forms in turn.
-    sample = {"header-free": jobs[: count : options.header_free][::2], "classic": classics[:: options.classic][1::2]}
-    build_s, evaluate_s = run_peer(options.checkout, sample, arch)
-    print(f"\nOver {len(compared)} problems")
-    for form, seconds in ours.items():
-        theirs = build_s[form] + evaluate_s
-        print(f"  {form}: {3600 / seconds:.0f} an hour against {3600 / theirs:.0f}, {theirs / seconds:.1f} times")
+    times, arch = judge(jobs, one_of_each, options.out)
+    count = len(compared) * options.candidates
+    ours, theirs = times[count - 1] / count, run_peer(options.checkout, one_of_each[: len(compared)], arch)
+    print(f"\nOver {len(compared)} problems: {3600 / ours:.0f} an hour against {3600 / theirs:.0f},", end=" ")
+    print(f"{theirs / ours:.1f} times")
 
 
 if __name__ == "__main__":

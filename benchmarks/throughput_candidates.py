@@ -1,7 +1,6 @@
 """Right CUDA candidates for the throughput benchmark: the rules' kernels, or plain ones for a lone product."""
 
 import itertools
-import re
 
 import torch
 from kernelgrove.generate.authors import rules
@@ -78,23 +77,6 @@ def header_free(problem: Problem, count: int) -> list[str]:
         code.replace('SOURCE = r"""', f'SOURCE = r"""// candidate {index} of {problem.id}', 1)
         for index, code in zip(range(count), itertools.cycle(found))
     ]
-
-
-def classic(code: str) -> str:
-    """The same kernels behind <torch/extension.h> and pybind."""
-    declarations, definitions, names = [], [], []
-    for name, parameters in re.findall(r'extern "C" int (\w+)\(\s*cudaStream_t stream,([^)]*)\)', code):
-        kinds = ["cudaStream_t", *(parameter.rpartition(" ")[0].strip() for parameter in parameters.split(","))]
-        head = f"int {name}_op({', '.join(f'int64_t a{i}' for i in range(len(kinds)))})"
-        declarations.append(f"{head};")
-        definitions.append(f"{head} {{ return {name}({', '.join(f'({kind})a{i}' for i, kind in enumerate(kinds))}); }}")
-        names.append(f"{name}_op")
-    flags = re.search(r"extra_cuda_cflags=(\[.*?\])", code)
-    source = f'"#include <torch/extension.h>\\n" + SOURCE + {" ".join(definitions)!r}'
-    load = f"lib = load_inline('classic', {' '.join(declarations)!r}, {source}, functions={names}, "
-    load += f"extra_cuda_cflags={flags[1] if flags else []})\n"
-    code = re.sub(r"lib = ctypes.CDLL\(\n.*?\n\)\n(lib\.[^\n]*\n)*", lambda _: load, code, count=1, flags=re.S)
-    return re.sub(r"\blib\.(run_\w+)", r"lib.\1_op", code)
 
 
 def _plain(problem: Problem, block: int) -> str:
