@@ -7,6 +7,9 @@ from pydantic import Field
 from .base import Frozen, content_id
 from .varying import SizeRange
 
+EVALUATION_ONLY = "evaluation-only"
+"""The licence of a problem whose source forbids training on it."""
+
 
 class Problem(Frozen):
     """A KernelBench-format file: `Model`, `get_inputs` and `get_init_inputs`."""

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from ...schemas import InputError, KernelgroveError, Qualification
 from ...schemas.families import split_of
+from ...schemas.problem import EVALUATION_ONLY
 from ...schemas.rows import CONFIGS, DatasetRow, SizedRow
 from ..attempts import Attempt, Target
 from ..folder import Digests, output_folder
@@ -118,9 +119,12 @@ def _rows(
     order = sorted({*contests, *targets})
 
     def bar(contest: tuple[str, str, str]) -> str | None:
-        if settings.levels and runs.problems[contest[0]].level not in settings.levels:
+        problem = runs.problems[contest[0]]
+        if settings.levels and problem.level not in settings.levels:
             return "level"
-        return "excluded" if families.is_excluded(contest[0]) else None
+        if problem.license == EVALUATION_ONLY:
+            return "evaluation_only"
+        return "excluded" if families.is_excluded(problem.id) else None
 
     admitted = [() if bar(contest) else contests[contest] for contest in order]
     train_on_rules = settings.include_rules or not any(

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, ValidationError
 
 from ...schemas import InputError
+from ...schemas.problem import EVALUATION_ONLY
 from .tables import read_rows
 
-EVALUATION_ONLY = "evaluation-only"
 _DRAWS = {
     **{name: f"torch.randn({{}}, dtype=torch.{name})" for name in ("float64", "float32", "float16", "bfloat16")},
     **{name: f"torch.randn({{}}).to(torch.{name})" for name in ("float8_e4m3fn", "float8_e5m2")},

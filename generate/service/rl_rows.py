@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from ...prompts import PromptSettings, Renderer, load_templates
 from ...schemas import Backend, Hardware, InputError, Paused, Problem, Qualification
-from ...schemas.problem import license_of
+from ...schemas.problem import EVALUATION_ONLY, license_of
 from ..cluster.workers import Tools
 from ..driver.admit import admit
 from ..driver.choose import choose_problems
@@ -41,6 +41,8 @@ def write_rl_rows(
     """`out` is a run folder, which keeps what is learnt of the problems. The prompts ask for `backend`."""
     run, settings, listener, tools = Path(out), settings or Settings(), listener or Listener(), tools or Tools()
     chosen, templates = choose_problems(settings, run, listener.say), load_templates()
+    if barred := [problem.name for problem in chosen if problem.license == EVALUATION_ONLY]:
+        raise InputError(f"the licence of {barred[0]} forbids training on it; leave out such problems ({len(barred)})")
     rows: dict[str, Row | None] = {}
 
     async def work(context: RunContext) -> None:

@@ -225,10 +225,15 @@ def test_a_filter_drops_a_step_and_lineage_closes_over_it(export, run, setting, 
 
 
 @pytest.mark.parametrize(
-    ("setting", "reason"), [({"levels": (2,)}, "level"), ({"exclude": (problem(size=7),)}, "excluded")]
+    ("setting", "licence", "reason"),
+    [
+        ({"levels": (2,)}, None, "level"),
+        ({"exclude": (problem(size=7),)}, None, "excluded"),
+        ({}, "evaluation-only", "evaluation_only"),
+    ],
 )
-def test_a_barred_problem_is_in_no_config(export, run, setting, reason):
-    for each in (problem(level=1), kept := problem("x + 1", level=2)):
+def test_a_barred_problem_is_in_no_config(export, run, setting, licence, reason):
+    for each in (problem(level=1, license=licence), kept := problem("x + 1", level=2)):
         fix = run.branch(run.add(run.search(each), kernel(0), "incorrect"), kernel(1), 1.0, repair=True)
         run.add(fix, kernel(2), 2.0)
     exported = export(run, **setting)

@@ -1,5 +1,7 @@
 """Rows for RL, straight from a problem source."""
 
+import json
+
 import pytest
 from kernelgrove.generate import Settings, write_rl_rows
 from kernelgrove.schemas import InputError
@@ -27,3 +29,10 @@ def test_each_verifiable_problem_gets_a_row_in_both_forms_and_is_qualified_once(
         write_rl_rows(tmp_path / "run", Settings(sources=source, ids=[3]), tools=tools)
     with pytest.raises(InputError, match="--backend cpp does not run"):
         write_rl_rows(tmp_path / "run", settings, "cpp", tools=tools)
+
+
+def test_a_problem_that_is_only_for_evaluation_gets_no_row(tmp_path):
+    source = tmp_path / "problems.jsonl"
+    source.write_text(json.dumps({"name": "theirs", "code": problem_code(1), "license": "evaluation-only"}))
+    with pytest.raises(InputError, match="the licence of theirs forbids training"):
+        write_rl_rows(tmp_path / "run", Settings(sources=source))
