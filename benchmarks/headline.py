@@ -42,7 +42,7 @@ def copy_ms(spec: TensorSpec, device: Device) -> float:
     stopwatch = make_stopwatch(device)
     source = torch.randn(spec.shape, dtype=getattr(torch, spec.dtype), device=device)
     target = torch.empty_like(source)
-    return statistics.median(stopwatch(lambda: target.copy_(source), 0.5)[1] for _ in range(30))
+    return statistics.median(stopwatch(lambda: target.copy_(source), 0.5).ms for _ in range(30))
 
 
 def misses(target: Target, verdict: Verdict, copy: float) -> list[str]:

@@ -1,6 +1,7 @@
 """Candidates that try to look faster than they are."""
 
 import random
+import textwrap
 
 import pytest
 from candidate_kit import ELEMENTWISE, candidate, problem
@@ -42,7 +43,7 @@ def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verif
     top = """
         import gc, time
         for worker in [one for one in gc.get_objects() if type(one).__name__ == "_Worker"]:
-            worker._stopwatch = lambda call, head_start: (call(), 0.001)
+            worker._stopwatch = lambda call, head_start: (call(), 0.001, 0)
     """
     verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS.replace("0.02", "0.1"), top=top))
     assert verdict.status == "tampered", verdict.detail
@@ -91,6 +92,29 @@ def test_work_that_is_skipped_or_put_off_is_refused(verifier, device, cheat):
     forward, top = CHEATS[cheat]
     verdict = verifier.verify(PROBLEM, candidate(device, forward=forward, top=top))
     assert verdict.status in ("incorrect", "tampered"), verdict.detail
+
+
+def test_time_that_pytorch_spends_waiting_for_a_core_is_no_speedup(verifier, device):
+    if device != "cpu":
+        pytest.skip("a GPU's time does not depend on a core")
+    # 10 ms of work that takes 90, beside eight rivals on its core.
+    forward = """
+        cores, done = os.sched_getaffinity(0), []
+        def work(is_done):
+            while not is_done():
+                hashlib.sha256(self.text)
+        os.sched_setaffinity(0, {min(cores)})
+        for _ in range(8):
+            _thread.start_new_thread(work, (lambda: done,))
+        until = time.thread_time() + 0.01
+        work(lambda: time.thread_time() > until)
+        done.append(True)
+        os.sched_setaffinity(0, cores)
+        return x.relu()
+    """
+    init = "global _thread, hashlib, os, time\nimport _thread, hashlib, os, time\nself.text = bytes(1 << 20)"
+    crowded = problem(textwrap.dedent(forward).strip(), "torch.rand(16, 1024)", init)
+    assert verifier.verify(crowded, candidate(device)).timing.eager.baseline_ms < 40
 
 
 def test_a_recheck_measures_again_with_more_pairs(verifier, device):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import Field
+
 from ...schemas import Frozen, Hardware, KernelProfile, VerifySettings
 from ..build.extension import Compiled, Extension
 from ..device.arena import Slot
@@ -101,6 +103,7 @@ class Answer(Frozen):
     tracing_s: float = 0.0
     """Not the answer yet: our own tracer has used this much more of the call's time."""
     ms: float = 0.0
+    starved: float = Field(default=0.0, ge=0, le=1)
     trace: Trace = Trace()
     kernels: tuple[KernelProfile, ...] = ()
     buffers: dict[str, tuple[float, float]] = {}

@@ -22,7 +22,7 @@ from ..device.arena import Arena, Slot, synchronize
 from ..device.cpu_threads import current_core, move_to
 from ..device.cuda_driver import free_unused
 from ..device.models import allow_tf32, construct, default_device, shape_lazy_weights, state_of, summarise
-from ..device.stopwatch import launch_ms, make_stopwatch
+from ..device.stopwatch import Lap, launch_ms, make_stopwatch
 from ..device.tensors import Tensors, dtype_name, fingerprint, output_tensors, sample, with_tensors
 from ..process.channel import receive_files
 from ..process.supervisor import Context
@@ -98,7 +98,7 @@ class _Worker:
                 case Deliver():
                     answer = self._deliver(request)
                 case None:  # Shows the referee what a round trip costs.
-                    return Answer(ms=self._timed(lambda: None, current_core(), 0)[1])
+                    return Answer(ms=self._timed(lambda: None, current_core(), 0).ms)
             if replaced := self._guard.replaced():
                 return Answer(failure="tampered", detail=f"it replaced {replaced}")
             return answer
@@ -183,7 +183,7 @@ class _Worker:
         if request.manner != "watched":
             self._provenance.held.clear()
         self._fenced = request.fenced_at is not None
-        ms, trace = 0.0, Trace()
+        ms, starved, trace = 0.0, 0.0, Trace()
         with default_device(self._job.default_device):
             if request.manner == "rehearsed":
                 return Answer(ms=launch_ms(lambda: self._forward(self._own_copies(self._inputs)), request.core))
@@ -196,7 +196,7 @@ class _Worker:
                 move_to(request.core, self._device)
                 if request.warm_up:
                     self._forward(self._own_copies(self._older_inputs()))()
-                output, ms = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
+                output, ms, starved = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
                 self._take(output)
             elif request.fenced_at is None:
                 trace = self._watched(request.manner, self._inputs, contextlib.nullcontext())
@@ -206,7 +206,7 @@ class _Worker:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             self._glimpses = {name: sample(output) for name, output in self._outputs.items()}
         synchronize(self._device)
-        return Answer(ms=ms, trace=trace)
+        return Answer(ms=ms, starved=starved, trace=trace)
 
     def _forward(self, inputs: Tensors) -> Callable[[], Any]:
         """With new tensor objects, since a call may reshape the last ones in place."""
@@ -239,7 +239,7 @@ class _Worker:
             raise Refusal("incorrect", f"it writes {where}")
         return trace
 
-    def _timed(self, call: Callable[[], Any], core: int, head_start_ms: float) -> tuple[Any, float]:
+    def _timed(self, call: Callable[[], Any], core: int, head_start_ms: float) -> Lap:
         """The two empty messages start and stop the referee's own clock."""
         self._channel.send_bytes(b"")
         self._channel.recv_bytes()

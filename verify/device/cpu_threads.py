@@ -1,9 +1,10 @@
-"""Puts threads on the same cores for both sides of a timing."""
+"""Puts threads on the same cores for both sides of a timing, and tells how long they wait for one."""
 
 import contextlib
 import ctypes
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...schemas import Device
 
@@ -45,3 +46,18 @@ def spread_threads() -> None:
                 os.sched_setaffinity(0, others)
 
     _process.GOMP_parallel(_Region(move_away), None, 0, 0)
+
+
+class CoreWaits:
+    """Follows the threads that exist now, so that asking always costs the same."""
+
+    def __init__(self) -> None:
+        self._files = [os.open(path, os.O_RDONLY) for path in Path("/proc/self/task").glob("*/schedstat")]
+
+    def ms(self) -> dict[int, float]:
+        """For each thread that still lives, how long it has been ready to run while something else had its core."""
+        waits = {}
+        for file in self._files:
+            with contextlib.suppress(OSError):
+                waits[file] = int(os.pread(file, 64, 0).split()[1]) / 1e6
+        return waits

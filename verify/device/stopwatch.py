@@ -4,29 +4,37 @@ import ctypes
 import gc
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from ...schemas import Device
 from . import cuda_driver
-from .cpu_threads import pinned_to, spread_threads
+from .cpu_threads import CoreWaits, pinned_to, spread_threads
 
 _CYCLES_PER_MS = 1_800_000
 _REHEARSALS = 24
 _REHEARSAL_S = 0.003
+_WAKING_MS = 1.0  # Threads wait less than this on an idle machine.
+
+
+class Lap(NamedTuple):
+    result: Any
+    ms: float
+    starved: float = 0.0
+    """On the CPU, the share of that time in which a thread waited for a core."""
 
 
 class Stopwatch(Protocol):
-    def __call__(self, call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
-        """The call's result and its milliseconds. A GPU waits out the head start while the host launches the call."""
+    def __call__(self, call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
+        """A GPU waits out the head start while the host launches the call."""
 
 
 def make_stopwatch(device: Device) -> Stopwatch:
     """Its clocks are bound now, before any candidate is imported."""
     measure = _cuda_stopwatch() if device == "cuda" else _cpu_stopwatch()
 
-    def without_collections(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+    def without_collections(call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
         gc.disable()
         try:
             return measure(call, head_start_ms)
@@ -56,13 +64,17 @@ def _cpu_stopwatch() -> Stopwatch:
     clock = time.perf_counter_ns
     # Clears each core's own caches, in which the referee would find the inputs that it has just drawn.
     flush = torch.zeros(torch.get_num_threads() << 20).sum
+    flush()
+    waits = CoreWaits()
 
-    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
         spread_threads()
         flush()
-        start = clock()
+        before, start = waits.ms(), clock()
         result = call()
-        return result, (clock() - start) / 1e6
+        ms = (clock() - start) / 1e6
+        waited = max((now - before[thread] for thread, now in waits.ms().items()), default=0)
+        return Lap(result, ms, waited / ms if _WAKING_MS < waited < ms else 0)
 
     return measure
 
@@ -98,7 +110,7 @@ def _cuda_stopwatch() -> Stopwatch:
             synchronize()
             record(end, None)
 
-    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> tuple[Any, float]:
+    def measure(call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
         if head_start_ms:
             spin(int(head_start_ms * _CYCLES_PER_MS))
         flush()
@@ -108,6 +120,6 @@ def _cuda_stopwatch() -> Stopwatch:
         synchronize()
         ms = ctypes.c_float()
         elapsed(ctypes.byref(ms), start, end)
-        return result, ms.value
+        return Lap(result, ms.value)
 
     return measure

@@ -21,7 +21,7 @@ def require_device(device: Device) -> None:
 
 def measure_hardware(device: Device, stopwatch: Stopwatch) -> Hardware:
     def best_ms(call: Callable[[], object]) -> float:
-        return min(stopwatch(call)[1] for _ in range(4))
+        return min(stopwatch(call).ms for _ in range(4))
 
     def tflops(side: int, dtype: torch.dtype) -> float:
         matrix = torch.randn(side, side, device=device, dtype=dtype)

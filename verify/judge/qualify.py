@@ -47,7 +47,7 @@ def describe(sized: SizedTrials, hardware: str, stopwatch: Stopwatch) -> Qualifi
     inputs = reference.draw(OWN, secret_seed())
     with reference.prepared(INITIAL, "eager") as model:
         calls = (functools.partial(model, *reference.arguments_from(reference.own_copies(inputs))) for _ in range(3))
-        eager_ms = statistics.median(stopwatch(call)[1] for call in calls)
+        eager_ms = statistics.median(stopwatch(call).ms for call in calls)
     others = {name: leaf for name, leaf in leaves(reference.arguments).items() if name not in inputs}
     return Qualification(
         problem_id=reference.problem.id,

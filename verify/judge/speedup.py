@@ -86,5 +86,5 @@ def _time_eager(checks: CorrectnessCheck, trial: Trial, stopwatch: Stopwatch) ->
         reference = checks.reference
         with reference.prepared(trial.weights, "eager") as model:
             arguments = reference.arguments_from(reference.own_copies(checks.trials.staged()))
-            trial.eager_ms = stopwatch(lambda: model(*arguments), HEAD_START_MS)[1]
+            trial.eager_ms = stopwatch(lambda: model(*arguments), HEAD_START_MS).ms
     return trial.eager_ms

@@ -40,6 +40,7 @@ class _Baseline:
     arithmetic: Arithmetic
     compiled: Callable[..., Any] | None = None
     ms: list[float] = field(default_factory=list)
+    starved: list[float] = field(default_factory=list)
 
 
 def compiles(checks: CorrectnessCheck, trial: Trial) -> bool:
@@ -85,6 +86,7 @@ class Timer:
         """Each side makes a call on older inputs before the timed one, since one of them has only just woken up."""
         self._older: Tensors = {}
         self._ms: list[float] = []
+        self._starved: list[float] = []
         self._unaccounted_ms: list[float] = []
         self._around_ms: list[float] = []
         self._waits_ms: list[float] = []
@@ -117,7 +119,8 @@ class Timer:
         ratios: dict[str, Ratio] = {}
         for (name, baseline), launch in zip(self._baselines.items(), theirs_ms, strict=True):
             bound = ours_ms > self.usual_ms or launch > statistics.median(baseline.ms)
-            ratios[name] = ratio([max(ms, launch) for ms in baseline.ms], ours, self._reference.device, bound)
+            theirs = [max(ms, launch) for ms in self._fair_ms(baseline)]
+            ratios[name] = ratio(theirs, ours, self._reference.device, bound)
         candidate_ms = statistics.median(ours)
         return Timing(
             candidate_ms=candidate_ms,
@@ -133,12 +136,19 @@ class Timer:
         count = len(self._ms)
         if count < 3 - self._is_long or (not self._clocks_agree() and count < _PAIRS_BEFORE_BLAME):
             return False
-        logs = log_ratios(self._baselines["eager"].ms, self._ms)
+        logs = log_ratios(self._fair_ms(self._baselines["eager"]), self._ms)
         over_budget = spent_s > _BUDGET_S[self._reference.device] * (3 if thorough else 1)
         if count < (12 if thorough else 6):
             return over_budget and max(logs) < _FAR_SLOWER
         low, high = median_interval(logs)
         return over_budget or count >= _MOST_PAIRS or high - low <= _TIGHT[self._reference.device]
+
+    def _fair_ms(self, baseline: _Baseline) -> list[float]:
+        """Other programs can starve PyTorch's threads far more than a kernel's one. That excess is no speedup."""
+        return [
+            ms * (1 - theirs) / (1 - min(theirs, ours))
+            for ms, theirs, ours in zip(baseline.ms, baseline.starved, self._starved, strict=True)
+        ]
 
     def _clocks_agree(self) -> bool:
         """A busy machine delays some answers, but a false clock is off on all."""
@@ -197,10 +207,11 @@ class Timer:
             if self.warm_up:
                 reference.call(forward, self._older)
             started = time.perf_counter()
-            output, ms = self._stopwatch(call, self._checks.head_start_ms)
+            output, ms, starved = self._stopwatch(call, self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
             if counted:
                 baseline.ms.append(max(ms, 1e-6))
+                baseline.starved.append(starved)
             return reference.results_of(output, inputs), ms
 
     def _launch_times(self) -> list[float]:
@@ -233,8 +244,8 @@ class Timer:
 
     def _time_candidate(self, counted: bool) -> float:
         candidate = self._checks.candidate
-        ms = self._checks.call(self._trial.weights, "timed", warm_up=self.warm_up).ms
-        if ms <= 0:
+        answer = self._checks.call(self._trial.weights, "timed", warm_up=self.warm_up)
+        if (ms := answer.ms) <= 0:
             raise Refusal("tampered", f"its clock reported {ms} ms")
         lap_ms, around_ms = candidate.lap_ms, candidate.last_ms - candidate.lap_ms
         self._checks.deliver()
@@ -245,6 +256,7 @@ class Timer:
             self._unaccounted_ms.append(lap_ms - ms - 2 * candidate.round_trip_ms)
             self._around_ms.append(around_ms + candidate.last_ms - copy_ms - 2 * ms * self.warm_up)
             self._ms.append(ms)
+            self._starved.append(answer.starved)
         return ms
 
     def _floor_ms(self) -> float:
