@@ -97,7 +97,7 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
         jittered = trial.distances(reference.run(trial.weights, _jitter(inputs, reference.discrete_inputs)), truth)
     rounded, truncated = with_products(to_half), with_products(cut_to_tf32)
     bfloat = with_products(to_bfloat16, reference.settings.precision == "loose" and trial.harsh)
-    uses_tf32 = bool(rounded) and reference.device == "cuda"
+    uses_tf32 = bool(rounded) and reference.device == "cuda" and reference.survey.defaults_to_tf32
     eager = trial.distances(reference.run(trial.weights, inputs, "eager"), truth) if uses_tf32 else strict
     for name, one in truth.items():
         continuous = one.is_floating_point() and math.isfinite(jittered[name].max)

@@ -37,6 +37,9 @@ class CandidateProcess:
         self.build_seconds = 0.0
         self.compiled: list[Compiled] = []
 
+    def is_starting(self) -> bool:
+        return self.containment is None and not self.child.channel.poll()
+
     def wait_until_ready(self) -> None:
         if self.containment is not None:
             return

@@ -17,6 +17,7 @@ class CandidateSupply:
         self._spare: CandidateProcess | None = None
         self._dying: list[RemoteChild] = []
         owner.settle = self.settle
+        owner.is_starting = lambda: self._spare is not None and self._spare.is_starting()
 
     def next(self) -> CandidateProcess:
         self._current, self._spare = self._spare or self._start(), None

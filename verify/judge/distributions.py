@@ -21,7 +21,7 @@ class Distribution:
     name: str
     description: str
     redraw: Redraw | None = None
-    """Changes each tensor of random floats as `get_inputs` draws it."""
+    """Replaces all values of each tensor of random floats as `get_inputs` draws it."""
     harsh: bool = True
     """It looks for gross faults, such as overflow and cancellation, and not for the last bits."""
     finish: Callable[[Tensors], Tensors] | None = None

@@ -4,6 +4,7 @@ The random numbers are changed as `get_inputs` draws them, so whatever it then m
 matrix, probabilities) still holds.
 """
 
+import math
 import random
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from ..refusal import Refusal
 from .distributions import Distribution, Redraw
 
 _FLOAT_SOURCES = {"rand", "randn", "rand_like", "randn_like", "uniform_", "normal_", "normal"}
+_FRESH_DRAWS = (torch.ops.aten.rand.default, torch.ops.aten.randn.default)
 _OTHER_SOURCES = {"randint", "randint_like", "random_", "randperm", "bernoulli", "bernoulli_"}
 _FROM_OUTSIDE = "lift_fresh"  # How values from NumPy or from a list enter PyTorch.
 
@@ -85,8 +87,11 @@ class _Redrawing(EagerMode):
         self.draws = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
         name = func._opname
+        is_real = not ((kwargs or {}).get("dtype") or torch.float32).is_complex
+        if self._redraw and func in _FRESH_DRAWS and is_real and math.prod(args[0]) > 1:
+            func = torch.ops.aten.empty.memory_format  # Every value is about to be replaced.
+        result = func(*args, **(kwargs or {}))
         if name == _FROM_OUTSIDE and _looks_random(result):
             result = result.clone()
             if self._redraw:

@@ -124,6 +124,11 @@ class Survey(EagerMode):
     def has_products(self) -> bool:
         return any(map(is_product, self.operators))
 
+    @property
+    def defaults_to_tf32(self) -> bool:
+        """As cuDNN does, on a GPU."""
+        return self.uses("convolution", "rnn")
+
     def uses(self, *parts_of_names: str) -> bool:
         return any(part in name for name in self.operators for part in parts_of_names)
 

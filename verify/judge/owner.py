@@ -18,6 +18,8 @@ class Owner:
         self._channel = channel
         self.settle: Callable[[], None] = lambda: None
         """Leaves the device quiet. Called before any wait, in which another lane may be timing."""
+        self.is_starting: Callable[[], bool] = lambda: False
+        """Whether a process is still getting ready, which `settle` would wait for."""
         self._is_alone = False
 
     def tell(self, **message: object) -> None:
@@ -38,8 +40,8 @@ class Owner:
         return self.ask("compile", extension.model_dump(), variant)
 
     def give_way(self) -> None:
-        """To another lane that waits to time something."""
-        if not self._is_alone and self.ask("is_in_the_way"):
+        """To another lane that waits to time something. It must wait for a starting process anyway, so work goes on."""
+        if not self._is_alone and not self.is_starting() and self.ask("is_in_the_way"):
             self.settle()
             self.ask("work")
 

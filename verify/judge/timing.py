@@ -72,11 +72,10 @@ class Timer:
         self._checks, self._trial, self._stopwatch, self._hardware = checks, trial, stopwatch, hardware
         self._reference = reference = checks.reference
         self._baselines = {"eager": _Baseline("eager")}
-        convolves = reference.survey.uses("convolution", "rnn")
         if reference.device == "cuda" and reference.survey.has_products and not reference.half:
             if checks.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("tf32")
-            elif convolves and reference.settings.precision != "fp32":
+            elif reference.survey.defaults_to_tf32 and reference.settings.precision != "fp32":
                 self._baselines["same_precision"] = _Baseline("strict")
         if with_compiled:
             compiled = torch.compile(reference.model(trial.weights), dynamic=False)
