@@ -95,10 +95,10 @@ def _offset(values: torch.Tensor, step: float) -> None:
 
 
 def _far_below_zero(values: torch.Tensor) -> None:
-    """A few are far above the rest, so that a maximum that skips some lets an exponential overflow."""
+    """A few are far above the rest and each other, so that a maximum that skips some lets an exponential overflow."""
     values.uniform_(-2200, -2000)
     for rows in values.tensor_split(8):
-        rows.add_(torch.empty_like(rows).bernoulli_(1 / 128), alpha=1100)
+        rows.add_(torch.empty_like(rows).exponential_(1 / 200).sub_(700).clamp_(0, 1100))
 
 
 def _heavy_tails(values: torch.Tensor) -> None:
