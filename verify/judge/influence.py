@@ -282,7 +282,7 @@ _ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None
     *(functools.partial(_gated, intake=intake) for intake in (1, 3.5)),
     functools.partial(_stressed, place=None),
     _carried,
-    *(functools.partial(_shifted, mean=mean) for mean in (6, -6)),
+    *(functools.partial(_shifted, mean=mean) for mean in (6, -6) * 2),  # A draw can open gates too far.
     _softened,
     *(functools.partial(_stressed, place=place) for place in _PLACES),
 )
