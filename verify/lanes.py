@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 
 _BETWEEN_TASKS_S = 0.3
 """A lane that has rested for less is likely to go on with its problem, so it may keep its memory."""
-_PATIENCE_S = 20.0
+_PATIENCE_S = 90.0
+"""After so long a wait, a busy lane loses its memory too. It must then load its problem and its answers again."""
 
 
 class SharedDevice:
