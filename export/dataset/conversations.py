@@ -29,12 +29,9 @@ class Conversations:
         """`problem` and what `code` gives are scrubbed already."""
         self._subject, self._scrubber, self._code = (problem, facts, hardware), scrubber, code
         self.question = lru_cache(maxsize=256)(self._question)
-
-    def idea(self, origin: Attempt) -> str:
-        """What an answer says of the idea behind this attempt. Empty for a translation, or if nothing of it is left."""
-        if origin.parent is None:
-            return ""
-        return stated(self._idea(origin), self.question(origin.target, origin.parent))
+        # Many rows share a parent, and each config asks for the same ideas.
+        self.idea, self._node = cache(self._stated_idea), lru_cache(maxsize=256)(self._read_node)
+        self._renderer = cache(self._new_renderer)
 
     def answer(self, idea_of: Attempt, code_of: Attempt, reasoning: str | None = None) -> Messages:
         return (answer(self.idea(idea_of), self._code(code_of), reasoning),)
@@ -52,14 +49,20 @@ class Conversations:
             purpose if parent else "translate", [self._node(parent)] if parent else []
         )
 
-    def _renderer(self, target: Target, style: Style = "short") -> Renderer:
+    def _stated_idea(self, origin: Attempt) -> str:
+        """What an answer says of the idea behind this attempt. Empty for a translation, or if nothing of it is left."""
+        if origin.parent is None:
+            return ""
+        return stated(self._idea(origin), self.question(origin.target, origin.parent))
+
+    def _new_renderer(self, target: Target, style: Style = "short") -> Renderer:
         settings = PromptSettings(target.backend, target.mode, target.accepted_precision, style=style)
         return Renderer(_templates(), settings, *self._subject)
 
     def _idea(self, attempt: Attempt) -> Idea:
         return attempt.idea.model_copy(update={"text": self._scrubber.prose(attempt.idea.text)})
 
-    def _node(self, attempt: Attempt, origin: Attempt | None = None) -> Node:
+    def _read_node(self, attempt: Attempt, origin: Attempt | None = None) -> Node:
         """With its first verdict: the search showed that one, so it is what the next idea refers to."""
         candidate, verdict, scrub = attempt.position.read(), attempt.first.verdict, self._scrubber.message
         assert isinstance(candidate, Candidate)
