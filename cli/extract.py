@@ -63,7 +63,7 @@ def _as_lines(found: "Extraction", out: Path) -> list[str]:
         return f"{ceiling:.2f}x" if ceiling else "any"
 
     usual = ", ".join(f"{name}={ends.usual}" for name, ends in found.sizes.items())
-    lines = [f"The model takes {found.model_ms:.3g} ms on {found.device}" + f", at {usual}" * bool(usual)]
+    lines = [f"The model takes {found.model_ms:,.2f} ms on {found.device}" + f", at {usual}" * bool(usual)]
     lines.append(f"{'share':>7} {'at most':>8} {'calls':>6}  problem")
     for layer in found.layers:
         notes = [f"{name} {low} to {high}" for name, (low, high, _) in layer.varying.items()]
