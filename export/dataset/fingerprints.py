@@ -1,4 +1,4 @@
-"""What the dedup compares of a kernel. Making these is half of an export's work, so other cores do it ahead."""
+"""What the dedup compares of a kernel. Making these is much of an export's work, so other cores do it ahead."""
 
 import os
 import threading
