@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from ...schemas.python_source import parse_python
 from ...schemas.varying import SizeRange, varying_sizes
 
 NOT_A_SIZE = re.compile(r"kernel|stride|padding|dilation|value|factor|seed|vocab", re.IGNORECASE)
@@ -51,7 +52,7 @@ def find_knobs(code: str) -> list[Knob]:
                 yield from within(name, child, (shape.index(child), len(shape)) if child in shape else None)
 
     knobs: list[Knob] = []
-    for node in ast.parse(code).body:
+    for node in parse_python(code).body:
         if isinstance(node, ast.FunctionDef) and node.name in ("get_inputs", "get_init_inputs"):
             found = [knob for statement in node.body for knob in within(node.name, statement)]
             knobs += found if node.name == "get_inputs" else [replace(knob, axis=None) for knob in found]
@@ -110,7 +111,7 @@ def _scaled(old: SizeRange, high: int) -> SizeRange:
 def _spelled_out(code: str, ranges: dict[str, SizeRange]) -> dict[tuple[int, int], str]:
     """`VARYING` and the defaults of `get_inputs` as plain numbers, since any names that they used change apart."""
     span, texts = _spans(code), {}
-    for node in ast.parse(code).body:
+    for node in parse_python(code).body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and _assigns_varying(node):
             texts[span(node.value)] = str({name: one[:2] for name, one in ranges.items()}).replace("'", '"')
         elif isinstance(node, ast.FunctionDef) and node.name == "get_inputs":

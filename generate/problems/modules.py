@@ -8,7 +8,7 @@ import itertools
 import keyword
 import sys
 
-from ...schemas.python_source import bound_names
+from ...schemas.python_source import bound_names, parse_python
 
 _HELPERS_MODULE = "_paritybench_helpers"
 # What the modules' constructors were given in place of a configuration, and of a layer.
@@ -97,7 +97,7 @@ def _rename(tree: ast.Module, names: dict[str, str]) -> None:
 def _positional_subclass(base: str, args: list[ast.expr], kwargs: Keywords) -> ast.stmt:
     positional = [f"arg{number}" for number in range(len(args))]
     passed = [*positional, *(f"{name}={name}" for name in kwargs)]
-    return ast.parse(
+    return parse_python(
         f"class Model({base}):\n"
         f"    def __init__({', '.join(['self', *positional, *kwargs])}):\n"
         f"        super().__init__({', '.join(passed)})"
@@ -109,7 +109,7 @@ def _named_arguments(args: list[ast.expr], kwargs: Keywords) -> list[ast.stmt]:
     used = {node.id for value in (*args, *kwargs.values()) for node in ast.walk(value) if isinstance(node, ast.Name)}
     names = {name + "_" * (name in used): value for name, value in kwargs.items()}
     lines = [f"{name} = {ast.unparse(value)}" for name, value in names.items()]
-    return ast.parse("\n".join([*lines, f"return [{', '.join([*map(ast.unparse, args), *names])}]"])).body
+    return parse_python("\n".join([*lines, f"return [{', '.join([*map(ast.unparse, args), *names])}]"])).body
 
 
 def _without_needless_imports(tree: ast.Module) -> list[ast.stmt]:
@@ -118,7 +118,9 @@ def _without_needless_imports(tree: ast.Module) -> list[ast.stmt]:
     body: list[ast.stmt] = []
     for node in tree.body:
         if isinstance(node, ast.ImportFrom) and node.module == _HELPERS_MODULE:
-            body += [ast.parse(_HELPERS[one.name]).body[0] for one in node.names if one.name in used & _HELPERS.keys()]
+            body += [
+                parse_python(_HELPERS[one.name]).body[0] for one in node.names if one.name in used & _HELPERS.keys()
+            ]
             continue
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = getattr(node, "module", None) or ""

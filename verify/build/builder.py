@@ -5,12 +5,12 @@ import importlib.util
 import json
 import time
 import traceback
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from ...schemas import Hardware, KernelgroveError, Problem, Verdict, VerifySettings
+from ...schemas.python_source import NOT_PYTHON, compile_python
 from ..locks import cpu_turn
 from ..process.fork_server import ForkServer
 from ..process.sandbox import Sandbox
@@ -141,9 +141,8 @@ class Builder:
 def _check_text(code: str) -> None:
     if "ModelNew" in code:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                compile(code, "candidate.py", "exec")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            compile_python(code, "candidate.py")
+        except NOT_PYTHON as error:
             raise Refusal("build_error", "".join(traceback.format_exception_only(error))) from None
     if not defines_model_new(code):
         raise Refusal("no_code", "there is no complete Python file that defines ModelNew")

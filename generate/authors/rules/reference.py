@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Mapping
 
+from ....schemas.python_source import parse_python
 from .graph import Unsupported
 
 
 def constructor_of(code: str, settings: Mapping[str, object]) -> tuple[tuple[str, ...], str]:
     """The imports, and the definitions that end in `ModelNew` without its `forward`."""
-    tree = ast.parse(code)
+    tree = parse_python(code)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id == "Model":
             node.id = "ModelNew"
@@ -24,7 +25,7 @@ def constructor_of(code: str, settings: Mapping[str, object]) -> tuple[tuple[str
             named = {argument.arg for argument in method.args.args + method.args.kwonlyargs}
             fixed = {name: value for name, value in settings.items() if name in named and _is_literal(value)}
             if fixed:
-                method.body[:0] = ast.parse(f"expect([{', '.join(fixed)}], {list(fixed.values())!r})").body
+                method.body[:0] = parse_python(f"expect([{', '.join(fixed)}], {list(fixed.values())!r})").body
 
     kept: set[ast.stmt] = {model}
     while more := {node for node in tree.body if node not in kept and _binds(node) & _reads(kept)}:
