@@ -28,6 +28,9 @@ from .settings import ServiceSettings
 from .verdicts import Qualified, VerdictQueue
 
 _LAST_ANSWERS_S = 5
+# A request is lost if we close its connection just as the client reuses it. So we outlast httpx's 5 s, aiohttp's 15 s
+# and a load balancer's usual 60 s.
+_KEEP_ALIVE_S = 120
 _TRACERS = 4  # Each keeps a sandbox with torch in it.
 
 
@@ -69,6 +72,7 @@ def serve(
             log_config=None,
             access_log=False,
             lifespan="off",
+            timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=_LAST_ANSWERS_S,
         )
         server = _Server(config, queue)

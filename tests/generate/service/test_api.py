@@ -1,6 +1,9 @@
 """One server, asked as its clients ask."""
 
+import contextlib
+import http.client
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -134,6 +137,14 @@ def test_a_passed_deadline_is_no_label_and_its_work_is_dropped(served, later, tm
     assert late["reward"] is None and "deadline" in late["verdict"]["detail"]
     assert all(each.result(60).json()["reward"] for each in held) and served.post(kernel()).json()["reward"]
     assert served.calls("verify") == before + 3 and served.health()["pending"] == 0
+
+
+def test_an_idle_connection_is_kept_for_longer_than_httpx_reuses_it(served):
+    with contextlib.closing(http.client.HTTPConnection(served.url.removeprefix("http://"))) as connection:
+        for idle_s in (0, httpx2.Limits().keepalive_expiry + 1):
+            time.sleep(idle_s)
+            connection.request("GET", "/health")
+            assert b'"healthy":true' in connection.getresponse().read()
 
 
 def test_killing_a_judge_under_load_loses_no_request(served, gate, later):
