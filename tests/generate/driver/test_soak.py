@@ -18,7 +18,8 @@ from model_server import PASSING_FAULTS, Events, Raw, chunks_of, climber, comple
 from run_checks import assert_whole, logged, wait_until
 from standins import STAND_IN_COMMAND, write_problems
 
-REQUESTS, SEED = int(os.environ.get("SOAK_REQUESTS", 100)), int(os.environ.get("SOAK_SEED", 0))
+# Enough that the claims which one SIGKILL strands, by chance up to 8, are a small part of the budget.
+REQUESTS, SEED = int(os.environ.get("SOAK_REQUESTS", 240)), int(os.environ.get("SOAK_SEED", 0))
 AT_ONCE = 8
 SHAPE = f"--model=m --rounds=2 --ideas=2 --branches=2 --beam=1 --concurrency={AT_ONCE} --reply-tokens=4k".split()
 REQUESTS_A_PROBLEM = 12
@@ -87,12 +88,9 @@ def test_the_bill_stays_within_the_budget_and_nothing_is_lost(cluster, tmp_path,
         code, said = attempt(tight, stop)
         assert code == -stop if stop == signal.SIGKILL else (code == 3 and f"interrupted by {stop.name}" in said)
     code, said = attempt(tight)
-    assert code == 3 and f"--max-tokens {tight}" in said
-    # Each SIGKILL strands the claims of the requests that are out. How many those are is chance.
+    assert code == 3 and f"--max-tokens {tight}" in said and provider.bill > 0.8 * tight
     claims, failures, paused = logged(out, Claim), logged(out, Failure), status(out)
     assert len(claims) - len(failures) - paused.requests <= AT_ONCE * stops.count(signal.SIGKILL)
-    stranded = paused.unanswered_tokens - sum(failure.tokens for failure in failures)
-    assert provider.bill > 0.8 * (tight - stranded)
     assert tight - paused.tokens - paused.unanswered_tokens < max(claim.tokens for claim in claims)
     print(f"\nPaused with a bill of {provider.bill:,} for a budget of {tight:,}, after {len(stops)} signals")
 
