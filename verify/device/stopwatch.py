@@ -64,7 +64,7 @@ def _cpu_stopwatch() -> Stopwatch:
     clock = time.perf_counter_ns
     # Clears each core's own caches, in which the referee would find the inputs that it has just drawn.
     flush = torch.zeros(torch.get_num_threads() << 20).sum
-    flush()
+    flush()  # Starts PyTorch's threads, so that their waits are followed.
     waits = CoreWaits()
 
     def measure(call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
