@@ -142,6 +142,8 @@ def _kernelbench_files(
     for path, (level, number) in numbers.items():
         if (level, number) not in problems:
             yield f"{path}: there is no problem {number} of level {level}"
+        elif not path.is_file():
+            yield f"{path}: it is a link to nothing, or not a file"
         elif path.stat().st_size > MAX_CODE_BYTES:
             yield f"{path}: it is larger than {MAX_CODE_BYTES >> 20} MiB"
         else:

@@ -35,8 +35,10 @@ def test_a_kernelbench_runs_folder_finds_its_checkout(tmp_path):
     for number in (2, 7):
         (folder / f"level_1_problem_{number}_sample_0_kernel.py").write_text(KERNEL, newline="\r\n")
     (folder / "eval_results.json").write_text('{"2": {"correctness": true}}')
+    (folder / "level_1_problem_2_sample_1_kernel.py").symlink_to("../left_behind/kernel.py")
     kernels, said = read(folder)
-    assert kernels == [("2_shift", KERNEL)] and "there is no problem 7 of level 1" in said[0]
+    assert kernels == [("2_shift", KERNEL)]
+    assert "sample_1_kernel.py: it is a link to nothing" in said[0] and "there is no problem 7 of level 1" in said[1]
 
     elsewhere = (tmp_path / "KernelBench").rename(tmp_path / "elsewhere")
     with pytest.raises(InputError, match="--problems"):
