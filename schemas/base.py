@@ -1,5 +1,6 @@
 """What all stored records share."""
 
+import functools
 import hashlib
 from importlib import metadata
 
@@ -23,6 +24,7 @@ def content_id(*parts: object) -> str:
     return digest.hexdigest()[:16]
 
 
+@functools.cache
 def package_version() -> str:
     try:
         return metadata.version("kernelgrove")

@@ -24,6 +24,14 @@ def test_verify_prints_one_verdict_a_candidate_in_order(tmp_path):
     assert (done.returncode, done.stderr) == (1, "")
 
 
+def test_a_verdict_names_our_version_though_the_sandbox_hides_where_it_is_written(tmp_path):
+    (tmp_path / "kernelgrove.egg-info").mkdir()
+    (tmp_path / "kernelgrove.egg-info/PKG-INFO").write_text("Name: kernelgrove\nVersion: 9.9\n")
+    files = VERDICTS / "problems/relu.py", VERDICTS / "cpu/relu_plain.py"
+    verdict = json.loads(kernelgrove("verify", *files, "--device", "cpu", "--json", PYTHONPATH=str(tmp_path)).stdout)
+    assert (verdict["status"], verdict["environment"]["kernelgrove"]) == ("verified", "9.9")
+
+
 def test_a_missing_file_or_compiler_gets_one_line():
     relu, plain = VERDICTS / "problems/relu.py", VERDICTS / "cpu/relu_plain.py"
     for done, cause in [

@@ -10,6 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 from unittest import mock
 
+from ...schemas import package_version
 from .channel import receive_files
 from .sandbox import namespaces_work
 from .supervisor import ChildJob, entry_point, supervise
@@ -45,6 +46,7 @@ def _warm_up() -> None:
         "verify.build.jobs:compile_extension",
     ):
         entry_point(entry)
+    package_version()  # Remembered now, since a sandbox may hide the folder that it is read from.
     gc.freeze()
 
 
