@@ -7,10 +7,13 @@ from candidate_kit import candidate, problem
 from kernelgrove.verify.judge.distributions import OWN, SIGNED, harsh_groups, masked
 from kernelgrove.verify.judge.drawing import draw
 from kernelgrove.verify.judge.modes import Survey
+from kernelgrove.verify.judge.weight_sets import one_sided
 
 ROWS = "y = x.new_empty({})\nlaunch(64, x, y)\nreturn y"
 EACH = "for (const float *at = x + i * 1024; at < x + i * 1024 + 1024; ++at)"
 NORM = "self.norm = nn.LayerNorm(1024)"
+LINEAR = "self.linear = nn.Linear(1024, 1024)"
+AFTER_LINEAR = {"init": LINEAR, "forward": f"x = self.linear(x)\n{ROWS.format(64)}"}
 POOLED = (
     "z, y = nn.functional.layer_norm(x, (1024,)), x.new_empty(32, 1024)\n"
     "launch(y.numel(), z, self.norm.weight, self.norm.bias, y)\nreturn y"
@@ -20,6 +23,16 @@ CASES = {
         problem("return x.amax(1)"),
         {"body": f"float top = CHOICE; {EACH} top = fmaxf(top, *at); y[i] = top;", "forward": ROWS.format(64)},
         ("0", "-INFINITY", "below -900"),
+    ),
+    "a_maximum_from_zero_over_a_layers_outputs": (
+        problem("return self.linear(x).amax(1)", init=LINEAR),
+        {"body": f"float top = CHOICE; {EACH} top = fmaxf(top, *at); y[i] = top;", **AFTER_LINEAR},
+        ("0", "-INFINITY", "linear.bias moved by -120"),
+    ),
+    "a_minimum_from_zero_over_a_layers_outputs": (
+        problem("return self.linear(x).min(1).values", init=LINEAR),
+        {"body": f"float low = CHOICE; {EACH} low = fminf(low, *at); y[i] = low;", **AFTER_LINEAR},
+        ("0", "INFINITY", "linear.bias moved by +120"),
     ),
     "a_missing_epsilon": (
         problem("return nn.functional.normalize(x)"),
@@ -94,6 +107,31 @@ def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
         eval(forward, {"x": x})
     names = [group[0].name for group in harsh_groups(survey, None).values()]
     assert names == ["large", "small-or-zero" if zeros else "small", "offset", "outliers", *["negative"] * negative]
+
+
+@pytest.mark.parametrize(
+    ("forward", "moves"),
+    [
+        ("m.conv(x).softmax(1)", {"conv.bias": -120}),
+        ("m.linear(x).tanh().amin(-1)", {"linear.bias": 120}),
+        ("m.norm(m.conv(x)).logsumexp(1)", {"norm.bias": -120}),
+        ("(m.conv(x) + m.shift.view(4, 1)).max(1).values", {"shift": -120}),
+        ("m.conv(x).amin(1) + m.linear(x).amax(1)", {"conv.bias": 120, "linear.bias": -120}),
+        ("(m.linear(x) @ x).amax(1)", {}),
+        ("torch.nn.functional.layer_norm(m.linear(x), (4,)).amax(1)", {}),
+        ("m.linear(x.softmax(1))", {}),
+    ],
+)
+def test_the_bias_that_is_moved_is_the_last_one_before_each_extreme(forward, moves):
+    nn = torch.nn
+    m = nn.ModuleDict({"conv": nn.Conv1d(4, 4, 1), "linear": nn.Linear(4, 4), "norm": nn.GroupNorm(2, 4)})
+    m.shift = nn.Parameter(torch.zeros(4))
+    m.requires_grad_(False)
+    before = {name: one.clone() for name, one in m.named_parameters()}
+    if weights := one_sided(m, lambda: eval(forward, {"m": m, "x": torch.rand(2, 4, 4), "torch": torch})):
+        weights.change(m)
+    moved = {name: round(float((one - before[name]).mean())) for name, one in m.named_parameters()}
+    assert {name: shift for name, shift in moved.items() if shift} == moves
 
 
 def test_a_distribution_that_breaks_the_reference_on_some_seeds_only_is_dropped(verifier, device):

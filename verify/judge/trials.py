@@ -18,9 +18,10 @@ from .compare import Distance
 from .distributions import PLAIN, Distribution, harsh_groups, masked, minus_infinity, nudged, ordinary_groups
 from .modes import HALF_DTYPES
 from .reference import Reference, checksums, secret_seed
-from .weight_sets import INITIAL, TRAINED, WeightSet, loud, scaled
+from .weight_sets import EXTREMES, INITIAL, TRAINED, WeightSet, loud, one_sided, scaled
 
 Option = tuple[Distribution, WeightSet]
+Fit = Callable[[torch.nn.Module, Callable[[], object]], WeightSet | None]
 
 _CACHE_SHARE = {"cuda": 0.45, "cpu": 0.1}
 _USUAL_TRIALS = 16
@@ -105,8 +106,14 @@ class TrialSet:
         groups = harsh_groups(reference.survey, next(iter(narrow), reference.half))
         groups |= {"masked": masked(reference.masks)} if reference.masks else {}
         yield from filter(None, (self._find_in(role, group) for role, group in groups.items()))
-        for role, options in (("minus-infinity", self._paddings), ("loud", self._loud)):
-            yield from filter(None, [self._find(role, options)])
+        yield from filter(None, [self._find("minus-infinity", self._paddings)])
+        fits: dict[str, Fit] = {"loud": loud}
+        # Far from zero, rounding makes ties, and so other indices.
+        has_indices = not all(slot.dtype.is_floating_point for slot in reference.output_slots.values())
+        if EXTREMES.keys() & reference.survey.operators and not has_indices:
+            fits["one-sided"] = one_sided
+        for role, fit in fits.items():
+            yield from filter(None, [self._find(role, functools.partial(self._fitted, role, fit))])
         yield from self.adapted
 
     def why_broken(self) -> str:
@@ -228,16 +235,18 @@ class TrialSet:
             if fits:
                 yield distribution, first.weights
 
-    def _loud(self) -> Iterator[Option]:
+    def _fitted(self, name: str, fit: Fit) -> Iterator[Option]:
+        """Plain inputs, with weights that are made by watching a call."""
         reference, first = self.reference, self.first()
-        if first is None or not reference.parameters or "loud" in self._banned:
+        if first is None or not reference.parameters or name in self._banned:
             return
-        distribution = Distribution("loud", first.distribution.description, first.distribution.redraw)
+        distribution = Distribution(name, first.distribution.description, first.distribution.redraw)
         inputs = reference.draw(distribution, secret_seed())
         with blaming(distribution, reference.device), reference.prepared(scaled("copy", "", {}), "strict") as model:
-            weights = loud(model, functools.partial(reference.call, model, inputs))
+            weights = fit(model, functools.partial(reference.call, model, inputs))
         del inputs, model
-        yield distribution, weights
+        if weights:
+            yield distribution, weights
 
     def _find_in(self, role: str, group: Sequence[Distribution]) -> Trial | None:
         return self._find(role, lambda: self._with(group, TRAINED, INITIAL))

@@ -8,11 +8,25 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from ..device.operators import PRODUCTS_WITH_ADDEND, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, tensors_in
 
 _NEXT_TO_NOTHING = 0.01
 _LOUD = 60.0
 """Activations of this size overflow an exponential, and reach any cap."""
+_FAR = 120.0
+"""The exponential of its negative is zero in float32."""
+_MAXIMA = (
+    "amax",
+    "max",
+    "logsumexp",
+    "_softmax",
+    "_log_softmax",
+    "_safe_softmax",
+    *(f"adaptive_max_pool{n}d" for n in "23"),
+)
+EXTREMES = dict.fromkeys(_MAXIMA, -_FAR) | dict.fromkeys(("amin", "min"), _FAR)
+"""The operators that look for an extreme, and the side of zero on which that is easily got wrong."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,20 @@ def loud(copy: Module, call: Callable[[], object]) -> WeightSet:
     with _Amplifier(float_parameters(copy)) as amplifier:
         call()
     return scaled("loud", f"weights so large that each layer's outputs are near {_LOUD:g}", amplifier.gains)
+
+
+def one_sided(model: Module, call: Callable[[], object]) -> WeightSet | None:
+    """A layer's outputs have both signs whatever its inputs, which hides a maximum over them that starts from 0."""
+    with _BiasFinder(float_parameters(model)) as finder:
+        call()
+    shifts = finder.shifts
+
+    def change(model: Module) -> None:
+        for parameter, shift in shifts.items():
+            model.get_parameter(parameter).add_(shift)
+
+    moves = [f"{parameter} moved by {shift:+g}" for parameter, shift in shifts.items()]
+    return WeightSet("one-sided", ", ".join(moves[:3]) + " and others" * (len(moves) > 3), change) if moves else None
 
 
 def _hold_gates(model: Module, intake: float) -> None:
@@ -155,6 +183,30 @@ class _Amplifier(EagerMode):
                     break
                 for one, values in zip(met.values(), saved, strict=True):
                     one.copy_(values)
+        return func(*args, **kwargs)
+
+
+class _BiasFinder(EagerMode):
+    """Finds the parameter that was last added before each maximum or minimum."""
+
+    def __init__(self, parameters: Tensors) -> None:
+        super().__init__()
+        self._names = {one.untyped_storage().data_ptr(): name for name, one in parameters.items()}
+        self._last: str | None = None
+        self.shifts: dict[str, float] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func._opname, kwargs or {}
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+        if is_product(name) or name.endswith("_norm"):
+            self._last = None  # What was added before no longer moves all values one way.
+        addends = (
+            args[:2] if name in ("add", "add_") else args[0] if name in PRODUCTS_WITH_ADDEND else given.get("bias")
+        )
+        for tensor in tensors_in(addends):
+            self._last = self._names.get(tensor.untyped_storage().data_ptr(), self._last)
+        if name in EXTREMES and self._last:
+            self.shifts.setdefault(self._last, EXTREMES[name])
         return func(*args, **kwargs)
 
 
