@@ -1,0 +1,70 @@
+"""Where a reference has a step, as in `round` or `argmax`, a last bit decides between two answers. Both are right."""
+
+from typing import Any
+
+import torch
+
+from ..device.tensors import EagerMode, Tensors
+from .calibration import Trial
+from .compare import scale_of, share_off
+from .reference import Reference
+
+_COMPARISONS = {"gt", "ge", "lt", "le", "threshold"}
+_THRESHOLDS = {"round", "floor", "ceil", "trunc", "sign", "hardshrink", *_COMPARISONS}
+_SELECTIONS = {"argmax", "argmin", "max", "min", "topk", "sort"}
+# Up to a quarter of what class fp32 allows. The smaller ones move fewer of the values that one output depends on.
+_MOVES = [sign * 2.0**-power for power in (22, 20, 18) for sign in (1, -1)]
+_FAR_OFF, _MOST_FAR_OFF = 0.01, 0.25
+
+
+def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, truth: Tensors) -> Tensors:
+    """For each element, the nearest to `results` among float64 runs with values moved a little before each step."""
+    steps = (_THRESHOLDS | _SELECTIONS) & {name.rstrip("_") for name in reference.survey.operators}
+    if not steps or any(
+        share_off(results[name], truth[name], trial.scales[name], _FAR_OFF) > _MOST_FAR_OFF for name in truth
+    ):
+        return truth
+    inputs = trial.inputs or reference.draw(trial.distribution, trial.seed)
+    nearest = dict(truth)
+    for move in _MOVES:
+        with MovingBeforeSteps(move) as moving:
+            others = reference.run_in_float64(trial.weights, inputs)
+        if not moving.moved:
+            break
+        for name, best in nearest.items():
+            ours, other = results[name].to(best.dtype), others.pop(name).to(best.dtype)
+            nearer = (ours - other).abs() < (ours - best).abs() if best.is_floating_point() else ours == other
+            nearest[name] = other.where(nearer, best)
+    return nearest
+
+
+class MovingBeforeSteps(EagerMode):
+    """Ties stay ties, and a value that lies exactly on a step stays there. Such cases have one right answer."""
+
+    def __init__(self, move: float) -> None:
+        super().__init__()
+        self._move = move
+        self.moved = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func._opname.rstrip("_"), kwargs or {}
+        is_step = name in _THRESHOLDS | _SELECTIONS and args[0].dtype == torch.float64
+        # If float32 holds all the values exactly, as it does inputs, a kernel has no rounding to plead.
+        if is_step and (args[0] != args[0].float()).any():
+            values, self.moved = args[0], True
+            moves = values.abs().add_(scale_of(values)).mul_(self._move).nan_to_num_(0, 0, 0)
+            if name in _SELECTIONS:
+                given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+                moves *= _alternating(values, given.get("dim", -1 if name in ("topk", "sort") else None))
+            else:
+                moves = moves * (values != args[1] if name in _COMPARISONS else (2 * values).frac() != 0)
+            args = (values.add_(moves) if func._schema.is_mutable else values + moves, *args[1:])
+        return func(*args, **kwargs)
+
+
+def _alternating(values: torch.Tensor, axis: int | None) -> torch.Tensor:
+    """1 and -1 by rank, so that neighbours in the order move towards each other in one of two runs."""
+    along = values.flatten() if axis is None else values
+    ordered, places = along.sort(axis or 0)
+    ranks = (ordered != ordered.roll(1, axis or 0)).cumsum(axis or 0)  # Equal values share one.
+    return torch.empty_like(ranks).scatter_(axis or 0, places, ranks % 2 * 2 - 1).view(values.shape)
