@@ -90,6 +90,12 @@ def is_alias(operator: Any) -> bool:
     return bool(operator.is_view or operator._opname in _ALIASES or torch.Tag.inplace_view in operator.tags)
 
 
+def named_arguments(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """All of an operator's arguments, with the defaults of those that were not given."""
+    defaults = {spec.name: spec.default_value for spec in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def storage_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 

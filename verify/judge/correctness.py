@@ -123,9 +123,8 @@ class CorrectnessCheck:
     def judge_outputs(self, trial: Trial, results: Tensors, truth: Tensors, moved: bool) -> None:
         found = trial.distances(results, truth)
         precision = self.trials.grade(trial, found, self.precision)
-        if precision is None:
-            truth = nearest_right_answer(self.reference, trial, results, truth)
-            found = trial.distances(results, truth)
+        if precision is None and (nearest := nearest_right_answer(self.reference, trial, results, truth)) is not truth:
+            truth, found = nearest, trial.distances(results, nearest)
             precision = self.trials.grade(trial, found, self.precision)
         if precision is None:
             raise Refusal("incorrect", self._explain(trial, results, truth, found, moved))

@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import flop_registry
 
 from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, is_product
-from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, sample, tensors_in
+from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, named_arguments, sample, tensors_in
 from .reading import Reads
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
@@ -93,11 +93,10 @@ class OtherChoices(EagerMode):
             return tuple(-one if place in _FREE_SIGNS[name] else one for place, one in enumerate(result))
         if name not in ("sort", "topk") or func._schema.is_mutable or not args[0].dim():
             return result
-        names = [argument.name for argument in func._schema.arguments]
-        given = dict(zip(names, args, strict=False)) | kwargs
+        given = named_arguments(func, args, kwargs)
         if given.get("stable"):
             return result
-        axis, descending = given.get("dim", -1), given.get("descending", given.get("largest", name == "topk"))
+        axis, descending = given["dim"], given["largest" if name == "topk" else "descending"]
         values, places = args[0].flip(axis).sort(dim=axis, descending=descending, stable=True)
         kept = result[0].shape[axis]
         values, places = values.narrow(axis, 0, kept), args[0].shape[axis] - 1 - places.narrow(axis, 0, kept)

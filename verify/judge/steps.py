@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..device.tensors import EagerMode, Tensors
+from ..device.tensors import EagerMode, Tensors, named_arguments
 from .calibration import Trial
 from .compare import scale_of, share_off
 from .reference import Reference
@@ -54,8 +54,7 @@ class MovingBeforeSteps(EagerMode):
             values, self.moved = args[0], True
             moves = values.abs().add_(scale_of(values)).mul_(self._move).nan_to_num_(0, 0, 0)
             if name in _SELECTIONS:
-                given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
-                moves *= _alternating(values, given.get("dim", -1 if name in ("topk", "sort") else None))
+                moves *= _alternating(values, named_arguments(func, args, kwargs).get("dim"))
             else:
                 moves = moves * (values != args[1] if name in _COMPARISONS else (2 * values).frac() != 0)
             args = (values.add_(moves) if func._schema.is_mutable else values + moves, *args[1:])

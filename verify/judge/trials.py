@@ -107,13 +107,11 @@ class TrialSet:
         groups |= {"masked": masked(reference.masks)} if reference.masks else {}
         yield from filter(None, (self._find_in(role, group) for role, group in groups.items()))
         yield from filter(None, [self._find("minus-infinity", self._paddings)])
-        fits: dict[str, Fit] = {"loud": loud}
+        yield from filter(None, [self._find("loud", lambda: self._fitted("loud", loud))])
         # Far from zero, rounding makes ties, and so other indices.
         has_indices = not all(slot.dtype.is_floating_point for slot in reference.output_slots.values())
         if EXTREMES.keys() & reference.survey.operators and not has_indices:
-            fits["one-sided"] = one_sided
-        for role, fit in fits.items():
-            yield from filter(None, [self._find(role, functools.partial(self._fitted, role, fit))])
+            yield from filter(None, [self._find("one-sided", lambda: self._fitted("one-sided", one_sided))])
         yield from self.adapted
 
     def why_broken(self) -> str:

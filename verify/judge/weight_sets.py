@@ -9,7 +9,7 @@ import torch
 from torch.nn import Module
 
 from ..device.operators import PRODUCTS_WITH_ADDEND, is_product
-from ..device.tensors import EagerMode, Tensors, is_alias, tensors_in
+from ..device.tensors import EagerMode, Tensors, is_alias, named_arguments, tensors_in
 
 _NEXT_TO_NOTHING = 0.01
 _LOUD = 60.0
@@ -197,12 +197,10 @@ class _BiasFinder(EagerMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname, kwargs or {}
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+        bias = named_arguments(func, args, kwargs).get("bias")
         if is_product(name) or name.endswith("_norm"):
             self._last = None  # What was added before no longer moves all values one way.
-        addends = (
-            args[:2] if name in ("add", "add_") else args[0] if name in PRODUCTS_WITH_ADDEND else given.get("bias")
-        )
+        addends = args[:2] if name in ("add", "add_") else args[0] if name in PRODUCTS_WITH_ADDEND else bias
         for tensor in tensors_in(addends):
             self._last = self._names.get(tensor.untyped_storage().data_ptr(), self._last)
         if name in EXTREMES and self._last:

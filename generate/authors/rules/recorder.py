@@ -13,6 +13,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
+from ....verify.device.tensors import named_arguments
 from .graph import C_TYPES, FLOATS, HALVES, Buffer, Call, Load, Op, Reduce, Unsupported
 from .layout import Order, Shape, simplest_order
 from .lowering import DECOMPOSED, LOWERINGS, per_channel
@@ -156,7 +157,7 @@ class Recorder(TorchDispatchMode):
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if name in ("lift_fresh", "lift_fresh_copy"):
             return [self._literal(args[0])]
-        a = _named(func, args, kwargs)
+        a = named_arguments(func, args, kwargs)
         idle = name in ("dropout", "feature_dropout") and not (a["train"] and a["p"])
         if (name in COPIES or idle) and result.dtype == args[0].dtype:
             return [self.value(args[0])]
@@ -185,7 +186,7 @@ class Recorder(TorchDispatchMode):
             return [TracedValue(self.graph, (), float(args[0]), dtype, via_torch=self._call(call)[0].write_out)]
         if name in COPIES and dtype in FLOATS:
             return [self._cast(call)]
-        a = SimpleNamespace(**tree_map(self._operand, _named(func, args, kwargs)), op=name, out=shapes[0])
+        a = SimpleNamespace(**tree_map(self._operand, named_arguments(func, args, kwargs)), op=name, out=shapes[0])
         a.out_dtype = dtype
         if name in CONVOLUTIONS and a.bias and len(a.out) == int(name[-2]) + 2:
             (unbiased,) = self._call(call._replace(args=(*args[:2], None, *args[3:])))
@@ -269,11 +270,6 @@ class Recorder(TorchDispatchMode):
         for size, number, axis in unread:
             self.graph.measures.append(Call(f"{size} = {outputs[number].name}.shape[{axis}]", (outputs[number],), ()))
         return self.graph.add(Call(text, tuple(inputs), outputs, unpack=not isinstance(result, torch.Tensor)))
-
-
-def _named(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    given = {spec.name: spec.default_value for spec in func._schema.arguments}
-    return given | dict(zip(given, args, strict=False)) | kwargs
 
 
 def _probe(func: Any, args: Any, kwargs: Any) -> list[tuple[int | None, ...]]:
