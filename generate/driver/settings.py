@@ -125,7 +125,8 @@ class Settings(SearchSettings, RequestSettings):
         )
 
     def for_log(self) -> dict[str, JsonValue]:
-        return self.model_dump(mode="json", include=set(LOGGED)) | {"attempts": self.translations}
+        attempts = self.branches if self.attempts is None else self.attempts
+        return self.model_dump(mode="json", include=set(LOGGED)) | {"attempts": attempts}
 
 
 def option(name: str) -> str:

@@ -57,6 +57,8 @@ async def grow(job: SearchJob, author: KernelAuthor, effects: Effects) -> Search
         is_over = job.is_past(round_) or (round_ <= job.rounds_done and not job.has_lost_lines)
         if round_ and (is_over or (logged and not logged_parents)):
             return logged  # A round that is over stays as it was logged, whatever the beam would be now.
+        if not round_ and job.starts and settings.attempts == 0:
+            return []
         beam = choose_beam(tree, settings.beam)
         if not beam:
             return [await keep(round_, None, Proposal(TRANSLATION_IDEA, "translation", author.author))]

@@ -11,7 +11,7 @@ from ..fields import OneOrMore
 
 class SearchSettings(Frozen):
     rounds: int = Field(default=4, ge=0)
-    attempts: int | None = Field(default=None, ge=1)
+    attempts: int | None = Field(default=None, ge=0)
     ideas: int = Field(default=3, ge=1)
     branches: int = Field(default=2, ge=1)
     beam: int = Field(default=2, ge=1)
@@ -25,4 +25,5 @@ class SearchSettings(Frozen):
 
     @property
     def translations(self) -> int:
+        """With no attempts, only a search that has no verified kernel to start from translates."""
         return self.attempts or self.branches

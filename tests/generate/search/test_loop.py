@@ -192,6 +192,15 @@ def test_the_users_ideas_and_kernels_join_the_search():
     assert sum(each.idea_id == mine.id for each in effects.candidates()) == 2
 
 
+@pytest.mark.parametrize(
+    ("starts", "translated_in"),
+    [(("# speedup: 9\nclass ModelNew: ...",), []), (("# status: incorrect",), [1, 1]), ((), [0, 0])],
+)
+def test_with_no_attempts_only_a_search_that_has_nothing_to_start_from_translates(starts, translated_in):
+    written = MemoryEffects().grow(starts=starts, attempts=0).candidates()
+    assert [one.round for one in written if not one.parent_id and one.author.kind == "model"] == translated_in
+
+
 def test_ideas_and_code_can_come_from_different_models():
     effects = MemoryEffects().grow(idea_model="thinker")
     assert {(each.purpose == "ideas", each.model) for each in effects.requests.values()} == {
