@@ -23,6 +23,7 @@ from .split import Split, split
 
 _NAMELESS = "-UTORCH_EXTENSION_NAME"
 _NO_COLLECTING = "--param=ggc-min-heapsize=1500000"  # GCC would spend a sixth of its time collecting garbage.
+_FEW_ERRORS = "-fmax-errors=20"  # An error in a header can lead to megabytes of others, which take minutes.
 _LOG_BYTES = 1 << 20
 
 
@@ -129,6 +130,7 @@ def _build(arguments: dict[str, Any], folder: Path, main_file: str = "main.cpp")
 
     cpp_extension.JIT_EXTENSION_VERSIONER.entries.clear()
     arguments = json.loads(json.dumps(arguments))  # The stock build changes the lists that it is given.
+    arguments["extra_cflags"].append(_FEW_ERRORS)
     with mock.patch.multiple(
         cpp_extension, _import_module_from_library=mock.DEFAULT, _prepare_ldflags=link_flags, _jit_compile=compile_all
     ):
