@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,6 +50,16 @@ def test_a_build_inside_forward_is_made_for_the_judge(verifier, device):
     )
     verdict = verifier.verify(PROBLEM, code)
     assert verdict.status == "verified", verdict.detail
+
+
+def test_a_binding_that_is_given_wrong_arguments_shows_their_kinds_and_not_their_values(verifier):
+    code = """import torch
+from torch.utils.cpp_extension import load_inline
+module = load_inline(name="bound", cpp_sources="void f(at::Tensor x, int n) {}", functions=["f"])
+class ModelNew(torch.nn.Module):
+    def forward(self, x): return module.f(x, None)"""
+    detail = verifier.verify(problem("return x.relu()"), code).detail
+    assert re.search(r"Invoked with: <a float32 tensor of shape \(64, 1024\) on \w+>, None$", detail), detail
 
 
 def test_a_slow_build_times_out(builder, verifier, device):

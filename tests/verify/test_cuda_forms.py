@@ -47,6 +47,11 @@ def test_triton(verifier):
     assert verdict.kernels[0].name == "relu" and verdict.kernels[0].registers > 0
 
 
+def test_a_launch_that_is_refused_is_told_the_limits(verifier):
+    verdict = verifier.verify(RELU_PROBLEM, candidate("cuda").replace("128, 0, stream", "2048, 0, stream"))
+    assert verdict.status == "runtime_error" and "at most 1,024 threads" in verdict.detail, verdict.detail
+
+
 def test_cublas_behind_a_copy_is_no_kernel(verifier):
     verdict = verifier.verify(SQUARE, CUBLAS.replace("FINISH", "x[i]"))
     assert verdict.status == "no_kernel", verdict.detail

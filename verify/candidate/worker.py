@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, cast
+from unittest import mock
 
 import torch
 from torch.utils import cpp_extension
@@ -47,6 +48,10 @@ from .protocol import (
 from .provenance import Provenance
 
 _MISSING_RUNTIME = re.compile(r"libcudart[\w.]*: cannot open shared object file")
+_LAUNCH_LIMITS = (
+    "Most likely a launch was refused, there or earlier. A block has at most 1,024 threads, a grid at most 65,535 "
+    "blocks along y and z, no size may be 0, and over 48 KB of dynamic shared memory needs cudaFuncSetAttribute."
+)
 
 
 class _MachineFault(BaseException):
@@ -75,6 +80,8 @@ class _Worker:
         fingerprint(warm.untyped_storage())
         sample(warm)
         self._own_code = CudaCode(context.scratch) if device == "cuda" else CpuCode(context.scratch)
+        # A binding that is given wrong arguments prints them all, and their values would bury its message.
+        mock.patch.object(torch._tensor_str, "_str", lambda tensor, **_: f"<{_describe(tensor)}>").start()
         self._guard = Guard()
         self._models: dict[str, Any] = {}
         self._places: dict[str, str] | None = None
@@ -317,5 +324,6 @@ def _explain(error: BaseException) -> Answer:
     lines = [f"line {frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[-4:]]
     if "CUDA error" in message:
         message = message.partition("\n")[0]  # The rest is PyTorch's advice on debugging.
+        message += f"\n{_LAUNCH_LIMITS}" * ("invalid argument" in message or "invalid configuration" in message)
     out_of_memory = isinstance(error, torch.OutOfMemoryError)
     return Answer(failure="out_of_memory" if out_of_memory else "runtime_error", detail="\n".join([*lines, message]))
