@@ -12,10 +12,10 @@ from .build.extension import Entry
 from .lanes import Lane, SharedDevice
 from .process.fork_server import ForkServer
 from .referee_process import RefereeProcess
-from .refusal import UnfitDistribution
+from .refusal import IN_COMPANY, UnfitDistribution
 
 _MOST_FOLDERS = _MOST_BANNED = 32
-_CROWDED = re.compile(r"out of memory|'s memory|did not return|ALLOC_FAILED|CU(BLAS|DNN)_STATUS|find an engine")
+_CROWDED = re.compile(rf"out of memory|'s memory|{IN_COMPANY}|ALLOC_FAILED|CU(BLAS|DNN)_STATUS|find an engine")
 _ALLOCATES = re.compile(r"cudaMalloc|cuMemAlloc")  # Few kernels check whether that worked.
 
 

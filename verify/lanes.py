@@ -5,6 +5,7 @@ each other's gaps. They check at the same time, as far as memory allows, but a t
 """
 
 import contextlib
+import math
 import threading
 import time
 from collections import deque
@@ -41,7 +42,7 @@ class Lane:
     def __init__(self, device: SharedDevice, unload: Callable[[], object]) -> None:
         """`unload` makes the verifier give back its memory. Other lanes call it while this one is idle."""
         self.device, self._unload = device, unload
-        self.in_call, self._idle_since = False, 0.0
+        self.in_call, self._idle_since, self._worked_until = False, 0.0, -math.inf
         self.memory = 0.0
         """The share of the device's memory that it may fill."""
         self.wants_all_memory = False
@@ -65,12 +66,18 @@ class Lane:
     def is_in_the_way(self) -> bool:
         return bool(self.device.to_be_alone)
 
+    def seconds_alone(self) -> float:
+        """Since another lane last worked."""
+        with self.device.changed:
+            return max(0, time.monotonic() - max((lane._worked_until for lane in self._others()), default=-math.inf))
+
     def work(self) -> None:
         """Go on beside the others, after any timings that are waiting."""
         with self.device.changed:
             self.rest()
             self.device.changed.wait_for(lambda: not self.device.to_be_alone)
             self.device.working.add(self)
+            self._worked_until = math.inf
 
     def work_alone(self) -> None:
         device = self.device
@@ -82,6 +89,7 @@ class Lane:
     def rest(self) -> None:
         with self.device.changed:
             self.device.working.discard(self)
+            self._worked_until = min(self._worked_until, time.monotonic())
             if self in self.device.to_be_alone:
                 self.device.to_be_alone.remove(self)
             self.device.changed.notify_all()

@@ -116,8 +116,8 @@ class RefereeProcess:
             extension, timeout_s = Extension(**arguments[0]), self._settings.build_timeout_s
             with self._lane.resting():
                 return self._compiler.compile(extension, self._hardware, timeout_s, arguments[1])
-        if service == "is_in_the_way":
-            return self._lane.is_in_the_way()
+        if service in ("is_in_the_way", "seconds_alone"):
+            return getattr(self._lane, service)()
         if service == "has_company":
             return self._lane.has_company
         if service == "try_memory":

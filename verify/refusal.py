@@ -3,6 +3,7 @@
 from ..schemas import KernelgroveError, Status, Verdict
 
 DETAIL_CHARACTERS = 4000
+IN_COMPANY = "while other work shared the device"
 
 
 class DeviceTaken(KernelgroveError):

@@ -1,9 +1,12 @@
 """Several verifiers on one device, and kernels that are hopelessly slow."""
 
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import pytest
 from candidate_kit import COPY, ELEMENTWISE, candidate, problem
 from kernelgrove.verify import Verifier, VerifySettings
 from kernelgrove.verify.lanes import Lane, SharedDevice
@@ -61,3 +64,28 @@ def test_lanes_give_the_verdicts_of_one_verifier_and_share_the_time(device):
         assert sorted(verifier._lane_of.values()) == [0, 1]
     assert [one.status for one in verdicts] == ["verified", "verified", "timeout", "incorrect"], verdicts
     assert "far too slow: a call takes over 1 s" in verdicts[2].detail
+
+
+@pytest.mark.parametrize(("neighbour_works_s", "tries"), [(0, 1), (0.5, 1), (3.5, 2)])
+def test_a_call_that_times_out_is_tried_again_only_if_it_shared_the_device(device, neighbour_works_s, tries):
+    task, stuck = problem("return x.relu()"), candidate(device, forward="time.sleep(60)", top="import time")
+    with Verifier(VerifySettings(device=device, timeout_s=4)) as verifier:
+        verifier.verify(task, candidate(device))
+        build, referee = verifier._builder.build(task, stuck, verifier.hardware(), verifier.settings), verifier._referee
+        neighbour = Lane(referee.lane.device, lambda: None)
+        with mock.patch.object(referee, "_ask_without_unfit", wraps=referee._ask_without_unfit) as ask:
+            neighbour.work()
+            threading.Timer(neighbour_works_s, neighbour.rest).start()
+            started = time.monotonic()
+            verdict = verifier.verify(task, stuck, build)
+        assert time.monotonic() - started >= neighbour_works_s + 4
+    assert (verdict.status, verdict.detail, ask.call_count) == ("timeout", "it did not return within 4 s", tries)
+
+
+def test_waiting_for_a_slow_kernel_does_not_pass_for_tracing(device):
+    spin = "for (volatile long turn = 0; turn < 20000000; turn = turn + 1);"
+    steps = "y = torch.empty_like(x)\nfor _ in range(2000):\n    launch(1, x, y)\n    x = x + y\nreturn x"
+    with Verifier(VerifySettings(device=device, timeout_s=2)) as verifier:
+        verdict = verifier.verify(problem("return x.relu()"), candidate(device, f"{spin} y[i] = x[i];", steps))
+    # The tracer may ask for up to 120 s more.
+    assert verdict.status == "timeout" and verdict.seconds["check"] < 40, verdict

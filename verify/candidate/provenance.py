@@ -134,6 +134,8 @@ class Provenance(EagerMode):
             creates = name in _UNINITIALISED or name in _FILLS
             reads = [] if creates else list(tensors_in([args, kwargs]))
             deep = self._deep and not self.capturing
+            if deep:
+                self._wait_for_its_kernels()
             own = [self._read(tensor) for tensor in reads] if deep else []
             started = time.perf_counter()
             result = func(*args, **kwargs)
@@ -207,8 +209,7 @@ class Provenance(EagerMode):
         content = self._contents[storage]
         if content.as_of == self._events and storage.device.type == "cuda":
             return content.own
-        if storage.device.type == "cuda":
-            torch.cuda.synchronize()
+        self._wait_for_its_kernels()
         content.as_of, checksum = self._events, fingerprint(storage)
         if checksum == content.checksum:
             return content.own
@@ -229,6 +230,13 @@ class Provenance(EagerMode):
                 values.uniform_(3, 17) if values.is_floating_point() else values.zero_()
             self._remember(values, True, computed=False)
         return self._contents[storage].own
+
+    def _wait_for_its_kernels(self) -> None:
+        """That time is the candidate's. Were it counted as tracing, a slow kernel could run far past its timeout."""
+        if torch.cuda.is_initialized():
+            started = time.perf_counter()
+            torch.cuda.synchronize()
+            self._unreported_s -= time.perf_counter() - started
 
     def _cast_from(self, values: torch.Tensor) -> bool | None:
         """If these are another tensor's values in another dtype: whether that tensor is the candidate's own work."""

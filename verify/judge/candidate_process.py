@@ -7,7 +7,7 @@ from ...schemas import VerifySettings
 from ..build.extension import Compiled, Extension
 from ..candidate.protocol import Answer, CallForward, Command, LoadCandidate
 from ..process.channel import send_files
-from ..refusal import Refusal
+from ..refusal import IN_COMPANY, Refusal
 from .owner import RemoteChild
 
 _START_S = 120
@@ -128,7 +128,16 @@ class CandidateProcess:
             if self.child.is_compiling():  # Triton, or a build from files, inside the call.
                 self._deadline = max(self._deadline, now + timeout_s)
             elif now >= self._deadline:
-                raise Refusal("timeout", f"it did not return within {timeout_s:g} s")
+                self._deadline = now + self._still_owed_s(timeout_s)
+
+    def _still_owed_s(self, timeout_s: float) -> float:
+        """A call gets its whole time with the device to itself. Other lanes soon stop, to wait for their timings."""
+        alone_s, overdue = self.child.seconds_alone(), f"it did not return within {timeout_s:g} s"
+        if alone_s >= timeout_s:
+            raise Refusal("timeout", overdue)
+        if alone_s < timeout_s / 2:
+            raise Refusal("timeout", f"{overdue}, {IN_COMPANY}")
+        return timeout_s - alone_s
 
     def _death(self) -> Refusal:
         ending = self.child.ending()

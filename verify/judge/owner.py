@@ -80,6 +80,10 @@ class RemoteChild:
     def is_compiling(self) -> bool:
         return self._owner.ask("is_compiling", self._number)
 
+    def seconds_alone(self) -> float:
+        """For how long it has shared the device with no other lane."""
+        return self._owner.ask("seconds_alone")
+
     def freeze(self) -> None:
         self._owner.ask("freeze", self._number)
 
