@@ -89,13 +89,15 @@ def judge(kernels: Kernels, faults: list[tuple[str, Fault]], device: Device, out
 
 def report(rows: list[dict]) -> None:
     listed = map(json.loads, Path(__file__).with_name("harmless.jsonl").read_text().splitlines())
-    harmless = {(row["kernel"], row["after"]) for row in listed}
+    # Every removed barrier leaves the same text, so those entries give their line.
+    harmless = {(row["kernel"], row["after"], row.get("line")) for row in listed}
     counts: Counter[tuple[str, str]] = Counter()
     for row in rows:
         if row["status"] != "build_error":
             outcome = "no label" if row["status"] in NEVER_A_LABEL else "caught"
             if row["status"] == "verified":
-                outcome = "harmless" if (row["kernel"], row["after"].strip()) in harmless else "missed"
+                line = row["line"] if row["kind"] == "barrier" else None
+                outcome = "harmless" if (row["kernel"], row["after"].strip(), line) in harmless else "missed"
             if outcome in ("missed", "no label"):
                 print(f"{outcome} in {row['kernel']}:\n  - {row['before'].strip()}\n  + {row['after'].strip()}")
             author = "rule-written" if row["kernel"].startswith("rules_") else "model-written"

@@ -83,9 +83,9 @@ def test_a_call_that_times_out_is_tried_again_only_if_it_shared_the_device(devic
 
 
 def test_waiting_for_a_slow_kernel_does_not_pass_for_tracing(device):
-    spin = "for (volatile long turn = 0; turn < 20000000; turn = turn + 1);"
+    slow = "float value = x[i]; for (int n = 0; n < 20000000; ++n) value = value * value + 0.25f; y[i] = value;"
     steps = "y = torch.empty_like(x)\nfor _ in range(2000):\n    launch(1, x, y)\n    x = x + y\nreturn x"
     with Verifier(VerifySettings(device=device, timeout_s=2)) as verifier:
-        verdict = verifier.verify(problem("return x.relu()"), candidate(device, f"{spin} y[i] = x[i];", steps))
+        verdict = verifier.verify(problem("return x.relu()"), candidate(device, slow, steps))
     # The tracer may ask for up to 120 s more.
     assert verdict.status == "timeout" and verdict.seconds["check"] < 40, verdict
