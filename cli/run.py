@@ -23,7 +23,9 @@ def run(
     split: options.Split = None,
     searches: Annotated[int | None, Option(help="Independent searches a problem. Default: 1.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of ideas after the translation. Default: 4.")] = None,
-    attempts: Annotated[int | None, Option(help="Translations in round 0. Default: as --branches.")] = None,
+    attempts: Annotated[
+        int | None, Option(help="Translations in round 0, or 0 with --start. Default: as --branches.")
+    ] = None,
     ideas: Annotated[int | None, Option(help="Ideas for each parent in a round. Default: 3.")] = None,
     branches: Annotated[int | None, Option(help="Implementations of each idea. Default: 2.")] = None,
     beam: Annotated[int | None, Option(help="Parents in a round. Default: 2.")] = None,
