@@ -132,6 +132,10 @@ class Position(NamedTuple):
             return _parse(lines.readline(), str(self.segment))
 
 
+def is_run(folder: Path) -> bool:
+    return os.path.isfile(folder / "log/000001.jsonl")
+
+
 def read_run(run: Path) -> Iterator[Record]:
     """Every record in order. Safe during a run: a last line that is torn, or still being written, is passed over.
 

@@ -12,6 +12,7 @@ from unittest import mock
 
 from ...schemas import InputError, Problem
 from ...schemas.graphs import is_graph_id
+from ...schemas.runlog import is_run
 from .definitions import as_code, credit, is_definition
 from .tables import TABLE_SUFFIXES, TableRow, read_rows, read_text
 
@@ -21,6 +22,7 @@ NUMBER_COLUMNS = ("problem_id", "number", "task_id")
 OUR_SUMMARY, OUR_CONFIG = "kernelgrove.json", "rl"
 """What marks a dataset that we exported, and its config that holds each verifiable problem."""
 NO_PROBLEMS = "holds no problems"
+_WRITTEN_BY_A_RUN = ("log", "batch", "dataset", "kernels", "libraries", "rl")
 Warn = Callable[[str], None]
 
 
@@ -56,8 +58,8 @@ def find(source: str, warn: Warn, split: str | None = None) -> Iterator[Found]:
         return _hub(source, warn, split)
     if split and (os.path.exists(path) or source in ("starters", "crfm")):
         raise InputError(f"{source} has no splits: --split chooses within an exported dataset or one on the Hub")
-    # A user's own folder of that name wins.
-    if source in ("starters", "crfm") and not os.path.exists(path):
+    # A user's own folder of that name wins, unless it is the run, as with `--out crfm`.
+    if source in ("starters", "crfm") and (not os.path.exists(path) or is_run(path)):
         return find_starters(source)
     if os.path.isdir(path):
         return _folder(path, warn)
@@ -99,7 +101,8 @@ def _folder(folder: Path, warn: Warn) -> Iterator[Found]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name[0] != "." and name not in ("__MACOSX", "site-packages")]
+        not_meant = ("__MACOSX", "site-packages", *(_WRITTEN_BY_A_RUN if is_run(Path(parent)) else ()))
+        folders[:] = [name for name in folders if name[0] != "." and name not in not_meant]
         for path in (Path(parent, name) for name in names if name[0] != "."):
             if path.suffix.lower() in (".py", *TABLE_SUFFIXES):
                 yield path

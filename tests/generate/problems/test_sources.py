@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernelgrove.generate.problems import load_problems, parse_bytes, parse_numbers
 from kernelgrove.generate.problems.tables import read_rows
-from kernelgrove.schemas import InputError
+from kernelgrove.schemas import InputError, Problem, RunLog
 
 
 def code(width):
@@ -223,3 +223,21 @@ def test_rows_survive_any_text(tmp_path_factory, rows, encoding):
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
     path.write_bytes("\r\n".join(json.dumps(row, ensure_ascii=False) for row in rows).encode(encoding))
     assert [row.fields for row in read_rows(path)] == rows
+
+
+@pytest.mark.parametrize("out", [".", "runs/first"])
+def test_what_a_run_wrote_inside_its_source_is_no_problem(tmp_path, out):
+    (tmp_path / "mine.py").write_text(code(2))
+    with RunLog(tmp_path / out) as log:
+        log.append(Problem.from_code(code(3), "mine_shrunk"))
+    (tmp_path / out / "kernels").mkdir()
+    (tmp_path / out / "kernels/reference.py").write_text(code(3))
+    assert [problem.name for problem in load_problems([str(tmp_path)], warn=pytest.fail)] == ["mine"]
+
+
+def test_a_run_that_is_named_after_the_built_in_problems_does_not_hide_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    built_in = load_problems(["crfm"])
+    with RunLog(tmp_path / "crfm") as log:
+        log.append(built_in[0])
+    assert load_problems(["crfm"]) == built_in
