@@ -27,13 +27,13 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "1_matmul_fp32": Target(over_eager=1.013, precision="fp32"),
+    "1_matmul_fp32": Target(over_eager=2.5, precision="fp32"),
     "2_conv2d": Target(over_eager=1.799),
     "3_conv2d_relu_maxpool": Target(over_eager=2.901, over_compiled=1.89),
     "4_softmax": Target(most_copies=1.25),
     "5_layer_norm": Target(most_copies=1.9),
     "6_matmul_fp16": Target(over_eager=0.8),
-    "7_attention_fp16": Target(over_eager=0.5),
+    "7_attention_fp16": Target(over_eager=1.15),
 }
 
 
