@@ -4,7 +4,6 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 from candidate_kit import COPY, ELEMENTWISE, candidate, problem
@@ -66,20 +65,27 @@ def test_lanes_give_the_verdicts_of_one_verifier_and_share_the_time(device):
     assert "far too slow: a call takes over 1 s" in verdicts[2].detail
 
 
-@pytest.mark.parametrize(("neighbour_works_s", "tries"), [(0, 1), (0.5, 1), (3.5, 2)])
+@pytest.mark.parametrize(("neighbour_works_s", "tries"), [(0, 1), (1.5, 1), (60, 2)])
 def test_a_call_that_times_out_is_tried_again_only_if_it_shared_the_device(device, neighbour_works_s, tries):
     task, stuck = problem("return x.relu()"), candidate(device, forward="time.sleep(60)", top="import time")
     with Verifier(VerifySettings(device=device, timeout_s=4)) as verifier:
         verifier.verify(task, candidate(device))
         build, referee = verifier._builder.build(task, stuck, verifier.hardware(), verifier.settings), verifier._referee
-        neighbour = Lane(referee.lane.device, lambda: None)
-        with mock.patch.object(referee, "_ask_without_unfit", wraps=referee._ask_without_unfit) as ask:
-            neighbour.work()
-            threading.Timer(neighbour_works_s, neighbour.rest).start()
-            started = time.monotonic()
-            verdict = verifier.verify(task, stuck, build)
-        assert time.monotonic() - started >= neighbour_works_s + 4
-    assert (verdict.status, verdict.detail, ask.call_count) == ("timeout", "it did not return within 4 s", tries)
+        neighbour, ask, answers = Lane(referee.lane.device, lambda: None), referee._ask_without_unfit, []
+        timer = threading.Timer(neighbour_works_s, neighbour.rest)
+
+        def ask_and_then_stop_the_neighbour(*arguments):
+            answers.append(ask(*arguments))
+            timer.cancel()
+            neighbour.rest()
+            return answers[-1]
+
+        referee._ask_without_unfit = ask_and_then_stop_the_neighbour
+        neighbour.work()
+        timer.start()
+        verdict = verifier.verify(task, stuck, build)
+        assert referee.lane.seconds_alone() >= 4
+    assert (verdict.status, verdict.detail, len(answers)) == ("timeout", "it did not return within 4 s", tries)
 
 
 def test_waiting_for_a_slow_kernel_does_not_pass_for_tracing(device):
