@@ -133,6 +133,7 @@ class Position(NamedTuple):
 
 
 def is_run(folder: Path) -> bool:
+    """For a folder that nobody has called a run, where a `log/` alone may be the user's own."""
     return os.path.isfile(folder / "log/000001.jsonl")
 
 

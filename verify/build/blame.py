@@ -35,10 +35,10 @@ _TYPE = r"\b(?:int|long|unsigned|float|double|bool|auto|size_t|u?int\d+_t|scalar
 
 def is_own_error(log: str, extension: Extension, route: Route, include_folders: Sequence[str]) -> bool:
     """`log` is ninja's, of one failed build."""
+    flags = " ".join(extension.extra_cflags + extension.extra_cuda_cflags).split()
     for failed in re.split(r"^FAILED: ", re.sub("[\u2018\u2019]", "'", log), flags=re.M)[1:]:
         if not (first := _ERROR.search(failed)):
             continue
-        flags = " ".join(extension.extra_cflags + extension.extra_cuda_cflags).split()
         if _OLD_STANDARD.search(first[0]) or any(flag in flags for flag in _UNKNOWN_FLAG.findall(first[0])):
             return True
         if first[0].startswith("ptxas") or (route != "split" and "multiple definition of" in first[0]):
