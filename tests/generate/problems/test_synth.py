@@ -1,8 +1,11 @@
 """Written problems: right at full size, never silly, and the same for one seed."""
 
+import contextlib
+import itertools
 import json
 import random
 import re
+from collections import defaultdict
 
 import pytest
 from command_line import kernelgrove
@@ -13,6 +16,7 @@ from kernelgrove.generate.problems.synth.attempt import attempt
 from kernelgrove.generate.problems.synth.compose import LAYOUTS, Composer
 from kernelgrove.generate.problems.synth.draft import Draft, Unfit
 from kernelgrove.generate.problems.synth.operators import OPERATORS
+from kernelgrove.generate.problems.synth.operators.attention import FORMS
 from kernelgrove.generate.problems.synth.probe import Dropped, Probe
 from kernelgrove.generate.problems.synth.render import for_user
 from kernelgrove.generate.problems.synth.settings import Written
@@ -23,8 +27,8 @@ from kernelgrove.schemas.varying import varying_sizes
 from kernelgrove.verify import Verifier
 
 
-def composed(*names, layout="rows", seed=0, dtype="float32"):
-    composer = Composer(Draft(random.Random(seed), "cuda", dtype, odd=False))
+def composed(*names, layout="rows", seed=0, dtype="float32", odd=False):
+    composer = Composer(Draft(random.Random(seed), "cuda", dtype, odd=odd))
     x = composer.blank(layout) if OPERATORS[names[0]].role == "source" else composer.given(layout)
     for name in names:
         x = composer.named(x, name)
@@ -49,6 +53,17 @@ def test_every_operator_runs_and_returns_the_shape_that_its_docstring_states():
         output = output[0] if draft.other_outputs else output
         assert output.shape == tuple(draft.count(axis) for axis in result.shape), name
         assert str(output.dtype) == f"torch.{dtype}" or not output.is_floating_point(), name
+
+
+@pytest.mark.parametrize("odd", [False, True])
+def test_no_form_of_attention_is_written_under_the_name_of_another(odd):
+    names_by_code = defaultdict(set)
+    for name, seed in itertools.product(FORMS, range(20)):
+        with contextlib.suppress(Unfit):
+            draft, _ = composed(name, layout="tokens", seed=seed, odd=odd)
+            names_by_code[tuple(draft.lines)].add(name)
+    assert len(names_by_code) >= len(FORMS)
+    assert [names for names in names_by_code.values() if len(names) > 1] == []
 
 
 def test_the_file_has_at_full_size_the_graph_that_was_found_at_toy_size():

@@ -130,10 +130,9 @@ def retention(draft: Draft, heads: Heads) -> str:
 @form("BlockAttention", "attention within blocks of the sequence", 0.7)
 def blocked(draft: Draft, heads: Heads) -> str:
     length = draft.values(heads.x.shape[1])
-    size = next((size for size in (64, 32, 16, 8) if length[0] % size == 0 and length[0] > size), None)
-    if size is None or length[1] % 2:
-        return sliding(draft, heads)
-    name = draft.named("block_size", size, length[1] // 2)
+    sizes = [size for size in (64, 32, 16, 8) if length[0] % size == 0 and length[0] > size]
+    draft.require(sizes and length[1] % 2 == 0)
+    name = draft.named("block_size", sizes[0], length[1] // 2)
     draft.line(f"q, k, v = (t.unflatten(2, (-1, self.{name})) for t in (q, k, v))", heads.x.shape, 3)
     draft.line(f"scores = {_SCORES}", (*heads.scores[:3], name), 3.5)
     draft.cost.flops["matmul"] += 8 * draft.count(*heads.x.shape, name)
