@@ -173,3 +173,24 @@ def test_a_problem_that_computes_in_half_precision_is_not_fp32(verifier, device,
     inside = problem("return x.bfloat16().tanh().float()")
     verdict = verifier.verify(inside, candidate(device, f"y[i] = {factor} * tanhf(x[i]);"))
     assert verdict.precision == precision, verdict.detail
+
+
+@pytest.mark.parametrize(("rounded", "precision"), [(TF32_CUT, "reduced"), ("rintf({} * 32.f) / 32.f", None)])
+def test_where_fp16_overflows_tf32_still_tells_what_is_reduced(verifier, device, rounded, precision):
+    cubed = problem("return self.fc(x**3)", "torch.rand(32, 512)", "self.fc = nn.Linear(512, 64)")
+    only_past_fp16 = f"(p > 17 ? {rounded.format('{0}')} : {{0}})"
+    code = linear(device, only_past_fp16).replace("y.numel(), x,", "y.numel(), x**3,")
+    verdict = verifier.verify(cubed, code)
+    assert (verdict.status, verdict.precision) == ("verified" if precision else "incorrect", precision), verdict.detail
+
+
+@pytest.mark.parametrize(("operand", "precision"), [("{}", "fp32"), ("{}.half().float()", "reduced")])
+def test_the_noise_of_quantising_does_not_pass_ten_bit_operands_as_fp32(verifier, device, operand, precision):
+    init = "self.fc = nn.Linear(512, 64)"
+    # With norms on both sides, the steps are as fine in every trial.
+    layers = "y = torch.layer_norm(self.fc({}), (64,))\n"
+    normed = "torch.layer_norm(x, (512,))"
+    quantised = problem(layers.format(normed) + "return (y * 400).round()", "torch.randn(8192, 512)", init)
+    forward = layers.format(operand.format(normed)) + "launch(y.numel(), y, y)\nreturn y"
+    verdict = verifier.verify(quantised, candidate(device, "y[i] = rintf(x[i] * 400);", forward, init=init))
+    assert verdict.precision == precision, (verdict.detail, verdict.errors)

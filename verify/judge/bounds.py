@@ -1,7 +1,7 @@
 """How far from a float64 run each class of precision may be. docs/verification.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -35,12 +35,19 @@ class Evidence:
     bfloat: Distance | None
     """With those operands in bfloat16; only when `loose` is accepted."""
     longest_sum: int
+    has_steps: bool
     elements: int
     harsh: bool
     half: torch.dtype | None
     """The problem's own dtype, if that is half precision."""
     dtype: torch.dtype
     """Of this output."""
+
+    @property
+    def without_overflow(self) -> "Evidence":
+        """Where fp16 operands overflow, TF32 ones still tell how exact ten bits are."""
+        overflows = self.rounded and not math.isfinite(self.rounded.max)
+        return replace(self, rounded=self.truncated) if overflows else self
 
 
 def bounds(evidence: Evidence) -> dict[Precision, Distance]:
@@ -70,7 +77,9 @@ def _exact(evidence: Evidence) -> Distance:
     summation = 1.5 * _ROUNDING * math.sqrt(terms) + (min(_ROUNDING * terms, 2.0**-7) if evidence.harsh else 0)
     worse_order = min(max(32, 2 * math.sqrt(terms)), 256) if few or evidence.harsh else 32
     bound = _floor(intrinsics + summation) + worse_order * strict + 8 * evidence.jittered
-    if evidence.rounded and not evidence.harsh and not few and evidence.rounded.rms > 100 * strict.rms:
+    # The values that cross a step add up as a square root, so there ten-bit operands err only about 30 times more.
+    plainly = 16 if evidence.has_steps else 100
+    if evidence.rounded and not evidence.harsh and not few and evidence.rounded.rms > plainly * strict.rms:
         # Where ten-bit operands show plainly, no allowance may hide them.
         return Distance(min(bound.rms, max(intrinsics + 16 * strict.rms, evidence.rounded.rms / 3)), bound.max)
     return bound

@@ -101,20 +101,21 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
     eager = trial.distances(reference.run(trial.weights, inputs, "eager"), truth) if uses_tf32 else strict
     for name, one in truth.items():
         continuous = one.is_floating_point() and math.isfinite(jittered[name].max)
-        overflows = name in rounded and not trial.harsh and not math.isfinite(rounded[name].max)
-        trial.evidence[name] = Evidence(
+        evidence = Evidence(
             strict=strict[name],
             jittered=jittered[name] if continuous else _ZERO,
             eager=eager[name],
-            rounded=truncated[name] if overflows else rounded.get(name),
+            rounded=rounded.get(name),
             truncated=truncated.get(name),
             bfloat=bfloat.get(name),
             longest_sum=reference.survey.longest_sum,
+            has_steps=reference.survey.has_steps,
             elements=one.numel(),
             harsh=trial.harsh,
             half=reference.half,
             dtype=reference.result_slots[name].dtype,
         )
+        trial.evidence[name] = evidence if trial.harsh else evidence.without_overflow
     if any(next(iter(bounds(evidence).values())).rms > MEANINGLESS for evidence in trial.evidence.values()):
         return f"PyTorch's own output is mostly rounding noise ({max(d.rms for d in strict.values()):.1g} off float64)"
     return None

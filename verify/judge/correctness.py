@@ -238,10 +238,8 @@ class CorrectnessCheck:
             raise Refusal("no_kernel", f"{detail}. {_NOT_ITS_OWN}")
 
     def _explain(self, trial: Trial, results: Tensors, truth: Tensors, found: dict[str, Distance], moved: bool) -> str:
-        widest = {
-            name: [bound for bound in self.trials.accepted(evidence).values() if bound.rms <= MEANINGLESS][-1]
-            for name, evidence in trial.evidence.items()
-        }
+        accepted = {name: self.trials.accepted(one.without_overflow) for name, one in trial.evidence.items()}
+        widest = {name: [one for one in each.values() if one.rms <= MEANINGLESS][-1] for name, each in accepted.items()}
         name = min(found, key=lambda name: found[name].within(widest[name]))
         mismatch = describe_mismatch(results[name], truth[name], trial.scales[name], widest[name])
         what = f"{name}, which the reference updates in place," if name.startswith(UPDATED) else f"output {name}"

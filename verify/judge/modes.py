@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, is_product
+from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, STEPS, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, named_arguments, sample, tensors_in
 from .reading import Reads
 
@@ -122,6 +122,10 @@ class Survey(EagerMode):
     @property
     def has_products(self) -> bool:
         return any(map(is_product, self.operators))
+
+    @property
+    def has_steps(self) -> bool:
+        return any(name.rstrip("_") in STEPS for name in self.operators)
 
     @property
     def defaults_to_tf32(self) -> bool:

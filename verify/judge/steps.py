@@ -4,14 +4,12 @@ from typing import Any
 
 import torch
 
+from ..device.operators import COMPARISONS, SELECTIONS, STEPS
 from ..device.tensors import EagerMode, Tensors, named_arguments
 from .calibration import Trial
 from .compare import scale_of, share_off
 from .reference import Reference
 
-_COMPARISONS = {"gt", "ge", "lt", "le", "threshold"}
-_THRESHOLDS = {"round", "floor", "ceil", "trunc", "sign", "hardshrink", *_COMPARISONS}
-_SELECTIONS = {"argmax", "argmin", "max", "min", "topk", "sort"}
 # Up to a quarter of what class fp32 allows. The smaller ones move fewer of the values that one output depends on.
 _MOVES = [sign * 2.0**-power for power in (22, 20, 18) for sign in (1, -1)]
 _FAR_OFF, _MOST_FAR_OFF = 0.01, 0.25
@@ -19,8 +17,7 @@ _FAR_OFF, _MOST_FAR_OFF = 0.01, 0.25
 
 def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, truth: Tensors) -> Tensors:
     """For each element, the nearest to `results` among float64 runs with values moved a little before each step."""
-    steps = (_THRESHOLDS | _SELECTIONS) & {name.rstrip("_") for name in reference.survey.operators}
-    if not steps or any(
+    if not reference.survey.has_steps or any(
         share_off(results[name], truth[name], trial.scales[name], _FAR_OFF) > _MOST_FAR_OFF for name in truth
     ):
         return truth
@@ -48,15 +45,15 @@ class MovingBeforeSteps(EagerMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname.rstrip("_"), kwargs or {}
-        is_step = name in _THRESHOLDS | _SELECTIONS and args[0].dtype == torch.float64
+        is_step = name in STEPS and args[0].dtype == torch.float64
         # If float32 holds all the values exactly, as it does inputs, a kernel has no rounding to plead.
         if is_step and (args[0] != args[0].float()).any():
             values, self.moved = args[0], True
             moves = values.abs().add_(scale_of(values)).mul_(self._move).nan_to_num_(0, 0, 0)
-            if name in _SELECTIONS:
+            if name in SELECTIONS:
                 moves *= _alternating(values, named_arguments(func, args, kwargs).get("dim"))
             else:
-                moves = moves * (values != args[1] if name in _COMPARISONS else (2 * values).frac() != 0)
+                moves = moves * (values != args[1] if name in COMPARISONS else (2 * values).frac() != 0)
             args = (values.add_(moves) if func._schema.is_mutable else values + moves, *args[1:])
         return func(*args, **kwargs)
 

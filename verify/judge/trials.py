@@ -170,13 +170,11 @@ class TrialSet:
         """
 
         def meets(name: str, precision: Precision) -> bool:
-            evidence = trial.evidence[name]
-            bound = self.accepted(evidence)[precision]
+            evidence, was_in_it = trial.evidence[name], ORDER.index(so_far) >= ORDER.index(precision)
+            bound = self.accepted(evidence if was_in_it else evidence.without_overflow)[precision]
             if bound.rms <= MEANINGLESS:
                 return found[name].within(bound + (slack[name] if slack else _ZERO))
-            return ORDER.index(so_far) >= ORDER.index(precision) and (
-                found[name].max < math.inf or bound.max == math.inf
-            )
+            return was_in_it and (found[name].max < math.inf or bound.max == math.inf)
 
         classes = self.accepted(next(iter(trial.evidence.values())))
         return next((precision for precision in classes if all(meets(name, precision) for name in found)), None)
