@@ -31,6 +31,10 @@ from .stopping import StopSignals
 from .summary import Summary
 
 T = TypeVar("T")
+NO_GPU = (
+    "No GPU was found, so this run is for the CPU. A problem that is sized for a GPU takes minutes there:"
+    " `run --max-bytes 16MB` shrinks it, and `synth --device cpu` writes small ones."
+)
 
 
 @dataclass
@@ -104,6 +108,8 @@ def hold_run(
         before = log.binding_commands()
         settings = continued(settings, before, listener.say)
         device = before[-1].verify.device if before else "cuda" if gpus else "cpu"
+        if not (settings.device or before or gpus):
+            listener.say(NO_GPU)
         settings = settings.on(settings.device or device)
         started = _started(settings, command, before, log)
         if settings.device == "cuda" and not gpus and not settings.batch:

@@ -75,7 +75,7 @@ def test_the_rules_need_no_model_and_their_dataset_imports(tmp_path):
     shape = ("--rounds", 1, "--ideas", 1, "--branches", 1, "--device", "cpu", "--no-recheck")
     done = kernelgrove("run", "--level", 1, "--ids", 2, "--out", tmp_path / "run", *shape)
     assert done.returncode == 0, done.stderr
-    assert "No model is in use" in done.stderr and "\r" not in done.stderr
+    assert "No model is in use" in done.stderr and "\r" not in done.stderr and "No GPU" not in done.stderr
     assert "2_rms_norm" in done.stdout and "2 candidates: 2 verified" in done.stdout
     assert {(each.round, each.author.kind) for each in logged(tmp_path / "run", Candidate)} == {
         (0, "rules"),
@@ -86,6 +86,12 @@ def test_the_rules_need_no_model_and_their_dataset_imports(tmp_path):
     assert done.returncode == 0, done.stderr
     assert {each.verdict.status for each in logged(tmp_path / "again", Judged)} == {"verified"}
     assert "2_rms_norm" in done.stdout
+
+
+def test_a_run_says_once_that_it_fell_to_the_cpu(tmp_path):
+    arguments = ("run", "--level", 1, "--ids", 2, "--model", "m", "--batch", "--out", tmp_path / "run")
+    commands = [kernelgrove(*arguments, CUDA_VISIBLE_DEVICES="") for _ in range(2)]
+    assert [(done.returncode, "No GPU was found" in done.stderr) for done in commands] == [(3, True), (3, False)]
 
 
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
