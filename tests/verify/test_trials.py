@@ -209,7 +209,7 @@ def test_the_offset_suits_inputs_that_are_cast_to_half_precision_after_they_are_
     with Survey() as survey:
         offset = harsh_groups(survey, torch.bfloat16)["offset"][0]
     (values,) = draw(lambda: [torch.randn(64, 1024).bfloat16()], offset, 0, device).tensors.values()
-    assert 0.9 < values.float().std() < 1.1 and values.float().mean() > 10
+    assert 0.9 < values.float().std() < 1.1 and values.float().mean() > 17.9
 
 
 def test_a_mask_that_is_drawn_as_floats_stays_a_mask(verifier, device):

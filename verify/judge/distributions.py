@@ -1,9 +1,10 @@
 """The kinds of input on which candidates are checked and timed. `drawing` applies them to a problem."""
 
 import functools
+import itertools
 import math
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -78,19 +79,22 @@ def _outliers(values: torch.Tensor, largest: float) -> None:
     stretches = torch.randperm(count, device=values.device)
     places = stretches * stretch + torch.randint(stretch, (count,), device=values.device)
     values.uniform_(-_UNIT / 8, _UNIT / 8).put_(places, (sizes * signs).to(values.dtype))
-    # Loops go wrong at their ends, so both ends of each axis get one of each sign, and so do the two far corners.
+    for sign in (-1, 1):
+        for place in _ends(values):
+            values[place] = sign * largest * _gain() / 2
     for end in (0, -1):
-        for axis in range(values.dim()):
-            for sign in (-1, 1):
-                place = [random.randrange(size) for size in values.shape]
-                place[axis] = end
-                values[tuple(place)] = sign * largest * _gain() / 2
         values[(end,) * values.dim()] = 3 * largest * _gain()
 
 
-def _offset(values: torch.Tensor, step: float) -> None:
+def _ends(values: torch.Tensor) -> Iterator[tuple[int, ...]]:
+    """A random place at each end of each axis, since loops go wrong there."""
+    for axis, end in itertools.product(range(values.dim()), (0, -1)):
+        yield tuple(end if one == axis else random.randrange(size) for one, size in enumerate(values.shape))
+
+
+def _offset(values: torch.Tensor, means: Sequence[float]) -> None:
     """A round mean, or an honest running sum would round every term in the same direction."""
-    mean = step * random.choice((3, 4, 5))
+    mean = random.choice(means)
     values.uniform_(mean - _UNIT, mean + _UNIT)
 
 
@@ -99,6 +103,8 @@ def _far_below_zero(values: torch.Tensor) -> None:
     values.uniform_(-2200, -2000)
     for rows in values.tensor_split(8):
         rows.add_(torch.empty_like(rows).exponential_(1 / 200).sub_(700).clamp_(0, 1100))
+    for place in [*_ends(values), *_ends(values)]:  # Twice, since a row may hold another high value by chance.
+        values[place] = random.uniform(-1000, -900)
 
 
 def _heavy_tails(values: torch.Tensor) -> None:
@@ -151,7 +157,8 @@ def ordinary_groups(survey: Survey) -> dict[str, list[Distribution]]:
 
 def harsh_groups(survey: Survey, half: torch.dtype | None) -> dict[str, list[Distribution]]:
     """Those that are fair to the problem, and can find a fault in it. Draws may be cast to `half` afterwards."""
-    offset = functools.partial(_offset, step=4 if half else 512)
+    # In bfloat16, a mean of 12 would hide a term that is missing from a sum of a few hundred.
+    offset = functools.partial(_offset, means=(18, 19, 20) if half else (1536, 2048, 2560))
     outliers = functools.partial(_outliers, largest=30 if half == torch.float16 else 1000)
     groups = {
         "large": _or_positive("large", "inputs of sizes over 100", _large),
