@@ -14,6 +14,7 @@ Bytes = Callable[[int, int], torch.Tensor]
 
 _OUT_OF_MEMORY = 2
 _POSIX_FILE = 1
+_MOST_PERSISTING_L2 = 108
 _DEVICE_0 = struct.pack("ii", 1, 0)
 _SHAREABLE = struct.pack("ii", 1, _POSIX_FILE) + _DEVICE_0 + bytes(16)
 _PRIVATE = struct.pack("ii", 1, 0) + _DEVICE_0 + bytes(16)
@@ -41,6 +42,13 @@ def function(name: str) -> Callable[..., None]:
             raise kind(f"CUDA error: {(text.value or b'unknown').decode()}")
 
     return checked
+
+
+def persisting_l2_bytes() -> int:
+    """The most of the L2 cache that kernels can reserve. Older cards and parts of a split one have none."""
+    size = c_int()
+    function("cuDeviceGetAttribute")(byref(size), _MOST_PERSISTING_L2, 0)
+    return size.value
 
 
 class _Mapping:

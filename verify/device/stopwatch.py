@@ -89,6 +89,8 @@ def _cuda_stopwatch() -> Stopwatch:
     spin = torch.cuda._sleep
     # Reading, unlike writing, leaves no dirty lines in the L2 for the call to pay for.
     flush = torch.zeros(2 * torch.cuda.get_device_properties(0).L2_cache_size, device="cuda").sum
+    # Lines that a kernel has marked `evict_last` would outlast the flush.
+    release_lines = driver("cuCtxResetPersistingL2Cache") if cuda_driver.persisting_l2_bytes() else lambda: None
 
     if cuda_driver.has("cuCtxRecordEvent"):
         all_streams_wait, record_all_streams = driver("cuCtxWaitEvent"), driver("cuCtxRecordEvent")
@@ -111,6 +113,7 @@ def _cuda_stopwatch() -> Stopwatch:
             record(end, None)
 
     def measure(call: Callable[[], Any], head_start_ms: float = 0) -> Lap:
+        release_lines()
         if head_start_ms:
             spin(int(head_start_ms * _CYCLES_PER_MS))
         flush()
