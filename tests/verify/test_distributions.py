@@ -8,10 +8,16 @@ from kernelgrove.verify.judge import distributions
 from kernelgrove.verify.judge.modes import Survey
 
 
-@pytest.mark.parametrize("shape", [(2,), (3, 5), (9, 4, 33)])
-def test_a_redraw_replaces_every_value_since_it_may_get_unwritten_memory(shape):
+@pytest.fixture
+def survey():
+    """Of a problem that takes a maximum, and so gets the negative trial."""
     survey = Survey()
     survey.operators["max"] = None
+    return survey
+
+
+@pytest.mark.parametrize("shape", [(2,), (3, 5), (9, 4, 33)])
+def test_a_redraw_replaces_every_value_since_it_may_get_unwritten_memory(survey, shape):
     groups = distributions.harsh_groups(survey, None) | distributions.ordinary_groups(survey)
     kinds = [distributions.SIGNED, distributions.POSITIVE, distributions.TINY, distributions.shifted(6)]
     for kind in [*kinds, *(one for group in groups.values() for one in group)]:
@@ -20,12 +26,18 @@ def test_a_redraw_replaces_every_value_since_it_may_get_unwritten_memory(shape):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_maximum_that_skips_either_end_of_its_rows_overflows_on_negative_inputs(seed):
+def test_a_maximum_that_skips_either_end_of_its_rows_overflows_on_negative_inputs(survey, seed):
     random.seed(seed)
     torch.manual_seed(seed)
-    survey = Survey()
-    survey.operators["max"] = None
     distributions.harsh_groups(survey, torch.float16)["negative"][0].redraw(values := torch.empty(16, 384))
     for rest in (values[:, 1:], values[:, :-1]):
         assert (values - rest.amax(1, keepdim=True)).exp().isinf().any()
     assert values.max() <= -900
+
+
+def test_the_maximum_of_a_negative_row_often_stands_far_enough_above_the_rest_to_overflow(survey):
+    torch.manual_seed(0)
+    for length in (64, 2048):
+        distributions.harsh_groups(survey, None)["negative"][0].redraw(values := torch.empty(512, length))
+        first, second = values.topk(2).values.T
+        assert values.max() < -900 and (first - second > 89).float().mean() > 0.4

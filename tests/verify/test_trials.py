@@ -87,16 +87,6 @@ def test_a_refusal_names_the_weights_whose_place_was_guessed(verifier, device):
     assert "std into inverse" in verifier.verify(scaled, code).detail
 
 
-def test_the_maximum_of_a_negative_row_often_stands_far_enough_above_the_rest_to_overflow():
-    torch.manual_seed(0)
-    survey = Survey()
-    survey.operators["max"] = None
-    for length in (64, 2048):
-        harsh_groups(survey, None)["negative"][0].redraw(values := torch.empty(512, length))
-        first, second = values.topk(2).values.T
-        assert values.max() < -900 and (first - second > 89).float().mean() > 0.4
-
-
 @pytest.mark.parametrize(
     ("forward", "zeros", "negative"),
     [("x.relu()", True, False), ("x.softmax(1)", True, True), ("x.sort()", False, True), ("x @ x.T", False, False)],
