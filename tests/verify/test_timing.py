@@ -97,22 +97,25 @@ def test_work_that_is_skipped_or_put_off_is_refused(verifier, device, cheat):
 def test_time_that_pytorch_spends_waiting_for_a_core_is_no_speedup(verifier, device):
     if device != "cpu":
         pytest.skip("a GPU's time does not depend on a core")
-    # 10 ms of work that takes 90, beside eight rivals on its core.
+    # 10 ms of work that takes 90, beside eight rivals on its core. Each spins in C on a lock of its own:
+    # a Python thread would also make the work sleep on the GIL, which is no wait for a core.
     forward = """
-        cores, done = os.sched_getaffinity(0), []
-        def work(is_done):
-            while not is_done():
-                hashlib.sha256(self.text)
+        cores, libc = os.sched_getaffinity(0), ctypes.CDLL(None)
         os.sched_setaffinity(0, {min(cores)})
         for _ in range(8):
-            _thread.start_new_thread(work, (lambda: done,))
+            LOCKS.append(lock := ctypes.pointer(ctypes.c_int()))  # Kept, since its rival outlives the call.
+            libc.pthread_spin_init(lock, 0)
+            libc.pthread_spin_lock(lock)
+            assert libc.pthread_create(ctypes.pointer(ctypes.c_ulong()), None, libc.pthread_spin_lock, lock) == 0
         until = time.thread_time() + 0.01
-        work(lambda: time.thread_time() > until)
-        done.append(True)
+        while time.thread_time() < until:
+            pass
+        for lock in LOCKS[-8:]:
+            libc.pthread_spin_unlock(lock)
         os.sched_setaffinity(0, cores)
         return x.relu()
     """
-    init = "global _thread, hashlib, os, time\nimport _thread, hashlib, os, time\nself.text = bytes(1 << 20)"
+    init = "global ctypes, os, time, LOCKS\nimport ctypes, os, time\nLOCKS = globals().get('LOCKS', [])"
     crowded = problem(textwrap.dedent(forward).strip(), "torch.rand(16, 1024)", init)
     assert verifier.verify(crowded, candidate(device)).timing.eager.baseline_ms < 40
 
