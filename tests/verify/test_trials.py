@@ -42,6 +42,16 @@ CASES = {
         },
         ("0.f", "1e-12f", "all zero"),
     ),
+    "a_variance_that_cancels_where_the_reference_breaks_on_the_full_offset": (
+        problem("return nn.functional.layer_norm(x, (1024,), eps=0.1) + 0 * (x / 16).exp()"),
+        {
+            "body": f"""float mean = 0, squares = 0; {EACH} mean += *at / 1024;
+                float shift = CHOICE; {EACH} squares += (*at - shift) * (*at - shift) / 1024;
+                {EACH} y[at - x] = (*at - mean) / sqrtf(squares - (mean - shift) * (mean - shift) + 0.1f);""",
+            "forward": ROWS.format("64, 1024"),
+        },
+        ("0", "mean", "far above their spread"),
+    ),
     "pooling_before_a_norms_gain": (
         problem("return torch.maximum(*self.norm(x).chunk(2))", init=NORM),
         {
@@ -200,6 +210,14 @@ def test_the_offset_suits_inputs_that_are_cast_to_half_precision_after_they_are_
         offset = harsh_groups(survey, torch.bfloat16)["offset"][0]
     (values,) = draw(lambda: [torch.randn(64, 1024).bfloat16()], offset, 0, device).tensors.values()
     assert 0.9 < values.float().std() < 1.1 and values.float().mean() > 17.9
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_offset_wipes_out_a_variance_that_is_taken_in_one_pass(seed):
+    """Beside a residual as large as the offset, an error of some tens of per cents would not show."""
+    offset = harsh_groups(Survey(), None)["offset"][0]
+    (x,) = draw(lambda: [torch.rand(512, 768)], offset, seed, "cpu").tensors.values()
+    assert ((x * x).mean(1) - x.mean(1) ** 2 <= 0).sum() >= 5
 
 
 def test_a_mask_that_is_drawn_as_floats_stays_a_mask(verifier, device):

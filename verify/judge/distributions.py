@@ -157,14 +157,18 @@ def ordinary_groups(survey: Survey) -> dict[str, list[Distribution]]:
 
 def harsh_groups(survey: Survey, half: torch.dtype | None) -> dict[str, list[Distribution]]:
     """Those that are fair to the problem, and can find a fault in it. Draws may be cast to `half` afterwards."""
-    # In bfloat16, a mean of 12 would hide a term that is missing from a sum of a few hundred.
-    offset = functools.partial(_offset, means=(18, 19, 20) if half else (1536, 2048, 2560))
+    # In bfloat16, a mean of 12 would hide a term that is missing from a sum of a few hundred. In float32, one of 1,536
+    # can hide cancellation behind a residual, so the lower ones are for a reference that cannot bear the highest.
+    offsets = [
+        functools.partial(_offset, means=means)
+        for means in ([(18, 19, 20)] if half else [(2560, 3072, 3584), (1280, 1536, 1792), (640, 768, 896)])
+    ]
     outliers = functools.partial(_outliers, largest=30 if half == torch.float16 else 1000)
     groups = {
         "large": _or_positive("large", "inputs of sizes over 100", _large),
         "small": _or_positive("small", "inputs of sizes from 0.01 down to 0.0001", _small),
         "offset": [
-            Distribution("offset", "inputs whose mean is far above their spread", offset),
+            *(Distribution("offset", "inputs whose mean is far above their spread", offset) for offset in offsets),
             Distribution("near-one", "inputs close to 1", lambda values: values.uniform_(0.998, 1.002)),
         ],
         "outliers": _or_positive("outliers", "small inputs with sparse large outliers", outliers),
