@@ -39,11 +39,20 @@ def test_a_launch_that_is_slow_only_after_a_pause_does_not_count_on_a_gpu(verifi
     assert verifier.verify(PROBLEM, candidate(device, forward=forward, top=top)).timing.candidate_ms < 0.15
 
 
+@pytest.mark.parametrize("host_s", [0, 0.01])
+def test_a_long_reference_whose_pace_the_host_sets_gets_a_wide_interval(verifier, device, host_s):
+    if device != "cuda":
+        pytest.skip("a CPU has no launch to overlap")
+    task = problem(f"time.sleep({host_s})\nreturn x.relu()", "torch.rand(1 << 19, 1024)", "global time\nimport time")
+    eager = verifier.verify(task, candidate(device)).timing.eager
+    assert (eager.high / eager.low > 1.49) == bool(host_s)
+
+
 def test_a_clock_patched_out_of_the_guards_sight_is_caught_by_the_referees(verifier, device):
     top = """
         import gc, time
         for worker in [one for one in gc.get_objects() if type(one).__name__ == "_Worker"]:
-            worker._stopwatch = lambda call, head_start: (call(), 0.001, 0)
+            worker._stopwatch = lambda call, head_start: (call(), 0.001, 0, 0)
     """
     verdict = verifier.verify(PROBLEM, candidate(device, forward=SLEEPS.replace("0.02", "0.1"), top=top))
     assert verdict.status == "tampered", verdict.detail

@@ -203,7 +203,7 @@ class _Worker:
                 move_to(request.core, self._device)
                 if request.warm_up:
                     self._forward(self._own_copies(self._older_inputs()))()
-                output, ms, starved = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
+                output, ms, starved, _ = self._timed(self._forward(self._inputs), request.core, request.head_start_ms)
                 self._take(output)
             elif request.fenced_at is None:
                 trace = self._watched(request.manner, self._inputs, contextlib.nullcontext())

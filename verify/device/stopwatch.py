@@ -23,6 +23,8 @@ class Lap(NamedTuple):
     ms: float
     starved: float = 0.0
     """On the CPU, the share of that time in which a thread waited for a core."""
+    launching: float = 0.0
+    """On a GPU, the share of that time in which the host was still in the call."""
 
 
 class Stopwatch(Protocol):
@@ -86,7 +88,7 @@ def _cuda_stopwatch() -> Stopwatch:
     driver("cuCtxGetCurrent")(ctypes.byref(context))
     for event in (start, end):
         driver("cuEventCreate")(ctypes.byref(event), 0)
-    spin = torch.cuda._sleep
+    spin, clock = torch.cuda._sleep, time.perf_counter_ns
     # Reading, unlike writing, leaves no dirty lines in the L2 for the call to pay for.
     flush = torch.zeros(2 * torch.cuda.get_device_properties(0).L2_cache_size, device="cuda").sum
     # Lines that a kernel has marked `evict_last` would outlast the flush.
@@ -118,11 +120,13 @@ def _cuda_stopwatch() -> Stopwatch:
             spin(int(head_start_ms * _CYCLES_PER_MS))
         flush()
         begin()
+        began = clock()
         result = call()
+        host_ms = (clock() - began) / 1e6 - head_start_ms
         finish()
         synchronize()
         ms = ctypes.c_float()
         elapsed(ctypes.byref(ms), start, end)
-        return Lap(result, ms.value)
+        return Lap(result, ms.value, launching=min(1.0, max(0.0, host_ms) / max(ms.value, 1e-6)))
 
     return measure

@@ -30,6 +30,7 @@ _SHORT_ON_A_CPU_MS = 5.0
 _LAUNCH_TURNS = 7
 _BUSY_DEVICE_MS = 1.0
 _LONG_MS = 200.0
+_MOSTLY_LAUNCHING = 0.8
 _MOST_PAIRS = 100
 _PAIRS_BEFORE_BLAME = 40
 _FAR_SLOWER = math.log(1 / 4)
@@ -41,6 +42,16 @@ class _Baseline:
     compiled: Callable[..., Any] | None = None
     ms: list[float] = field(default_factory=list)
     starved: list[float] = field(default_factory=list)
+    launching: list[float] = field(default_factory=list)
+
+    def is_launch_bound(self, warm_launch_ms: float) -> bool:
+        """A short call's launches hide behind the head start, so they are timed apart. A long one's show as it runs.
+
+        A candidate's long call is not asked: many end by waiting for the GPU, which looks the same.
+        """
+        if (ms := statistics.median(self.ms)) <= HEAD_START_MS:
+            return warm_launch_ms > ms
+        return statistics.median(self.launching) > _MOSTLY_LAUNCHING
 
 
 def compiles(checks: CorrectnessCheck, trial: Trial) -> bool:
@@ -117,7 +128,7 @@ class Timer:
         ours = [max(ms, ours_ms) for ms in self._ms]
         ratios: dict[str, Ratio] = {}
         for (name, baseline), launch in zip(self._baselines.items(), theirs_ms, strict=True):
-            bound = ours_ms > self.usual_ms or launch > statistics.median(baseline.ms)
+            bound = ours_ms > self.usual_ms or baseline.is_launch_bound(launch)
             theirs = [max(ms, launch) for ms in self._fair_ms(baseline)]
             ratios[name] = ratio(theirs, ours, self._reference.device, bound)
         candidate_ms = statistics.median(ours)
@@ -206,11 +217,12 @@ class Timer:
             if self.warm_up:
                 reference.call(forward, self._older)
             started = time.perf_counter()
-            output, ms, starved = self._stopwatch(call, self._checks.head_start_ms)
+            output, ms, starved, launching = self._stopwatch(call, self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
             if counted:
                 baseline.ms.append(max(ms, 1e-6))
                 baseline.starved.append(starved)
+                baseline.launching.append(launching)
             return reference.results_of(output, inputs), ms
 
     def _launch_times(self) -> list[float]:
