@@ -76,7 +76,7 @@ class Searches:
         self._settings, self._log = context.settings, context.log
         self._turns = asyncio.Semaphore(context.width)
         self._growing: set[str] = set()
-        self._problems_left = len(problems)
+        self._unfinished = {problem.id for problem in problems}
         self._passed_over = self._said = 0
         self._rationing = context.effects.rationing
         self._rationing.searches_left = len(problems) * self._settings.searches
@@ -103,7 +103,8 @@ class Searches:
                     begun = self._settings.searches
                     await self._search_all(problem, facts, hardware, plan)
         self._rationing.searches_left -= self._settings.searches - begun
-        self._problems_left -= 1
+        if not begun:
+            self._unfinished.discard(problem.id)
         self._passed_over += not any(
             search.id in self._log.tally.rounds for search in self._log.owned(Search, problem.id)
         )
@@ -176,9 +177,11 @@ class Searches:
                         raise
                 self._growing.remove(record.id)
                 self._rationing.searches_left -= 1
-            if not unsettled and settings.recheck:
-                with self._context.attempt(problem.name):
-                    await self._context.effects.recheck_winners(problem)
+            if not unsettled:
+                if settings.recheck:
+                    with self._context.attempt(problem.name):
+                        await self._context.effects.recheck_winners(problem)
+                self._unfinished.discard(problem.id)
 
         await asyncio.gather(*(self._context.group.create_task(search(number)) for number in range(settings.searches)))
 
@@ -228,7 +231,7 @@ class Searches:
         """In rounds, with one more for a problem's recheck. Problems that needed no search would flatter the pace."""
         rounds, problems = self._settings.rounds + 1, len(self._problems) - self._passed_over
         begun = sum(min(rounds, self._log.tally.rounds.get(search, 0)) for search in self._growing)
-        left = self._rationing.searches_left * rounds - begun + self._problems_left
+        left = self._rationing.searches_left * rounds - begun + len(self._unfinished)
         return 1 - left / (problems * (self._settings.searches * rounds + 1)) if problems else 1.0
 
 

@@ -193,6 +193,16 @@ def test_problems_that_need_no_search_do_not_count_as_progress(tmp_path, server)
     assert heard.steps[-1].done == 1
 
 
+def test_a_search_that_the_budget_puts_off_is_not_done_before_its_winner_is_measured_again(tmp_path, server):
+    out, heard, rechecks_when_done = tmp_path / "run", Heard(), set()
+    heard.progress = lambda step: step.done == 1 and rechecks_when_done.add(len(logged(out, Rechecked)))
+    shape = {"rounds": 50, "attempts": 1, "ideas": 1, "branches": 1, "reply_tokens": 1024}
+    settings = settings_for(write_problems(tmp_path / "problems", 1), server, max_tokens=20_000, **shape)
+    with pytest.raises(Paused, match="--max-tokens 20000"):
+        run(out, settings, listener=heard, tools=stand_in_tools(judge_s=1.5))
+    assert rechecks_when_done == {1}
+
+
 def test_a_winner_that_falls_far_behind_when_measured_again_gives_way_to_the_next(tmp_path):
     kernels = [kernel("again: 1.05", "speedup: 1.9"), kernel("speedup: 1.7"), kernel("speedup: 1.6")]
     rows = [{"problem": problem_code(1), "kernel": code} for code in kernels]
