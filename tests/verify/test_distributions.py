@@ -41,3 +41,14 @@ def test_the_maximum_of_a_negative_row_often_stands_far_enough_above_the_rest_to
         distributions.harsh_groups(survey, None)["negative"][0].redraw(values := torch.empty(512, length))
         first, second = values.topk(2).values.T
         assert values.max() < -900 and (first - second > 89).float().mean() > 0.4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bias_does_not_draw_the_negative_rows_maxima_into_a_few_columns(survey, seed):
+    random.seed(seed)
+    torch.manual_seed(seed)
+    redraw = distributions.harsh_groups(survey, None)["negative"][0].redraw
+    redraw(logits := torch.empty(512, 2048))
+    redraw(bias := torch.empty(2048))
+    tops, lanes = (logits + bias).view(512, -1, 32).amax(1).topk(2)
+    assert len(lanes[tops[:, 0] - tops[:, 1] > 89, 0].unique()) >= 31

@@ -105,6 +105,8 @@ def _far_below_zero(values: torch.Tensor) -> None:
         rows.add_(torch.empty_like(rows).exponential_(1 / 200).sub_(700).clamp_(0, 1100))
     for place in [*_ends(values), *_ends(values)]:  # Twice, since a row may hold another high value by chance.
         values[place] = random.uniform(-1000, -900)
+    if values.numel() in values.shape:  # Likely a bias, whose peaks would be the maxima of every row.
+        values.sub_(-2100).div_(4).add_(-2100)
 
 
 def _heavy_tails(values: torch.Tensor) -> None:
