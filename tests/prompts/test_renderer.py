@@ -1,10 +1,16 @@
 """What the prompts say of the verifier's rules follows from the facts and the verdicts."""
 
+import random
+import re
+
 import pytest
+import torch
 from kernelgrove.prompts import PromptSettings, Renderer, load_templates
 from kernelgrove.schemas import Author, Candidate, Idea, Problem, TensorSpec
 from kernelgrove.schemas.tree import Node, SearchTree
 from kernelgrove.schemas.varying import SizeRange
+from kernelgrove.verify.judge.distributions import harsh_groups
+from kernelgrove.verify.judge.modes import Survey
 from standins import hardware, problem_code, qualification, verified
 from synthetic_runs import verdict as made_up_verdict
 
@@ -29,6 +35,22 @@ def test_the_figure_on_the_own_draw_stands_beside_the_lowest_when_they_differ():
     text = rendered(verdict.model_copy(update={"timing": timing}))
     assert "a speedup of 0.6 " in text and "(outliers)" in text and "own draw its speedup is 1.42." in text
     assert "own draw its speedup" not in rendered(verdict)
+
+
+@pytest.mark.parametrize(
+    ("trial", "words"),
+    [("large", "values up to "), ("offset", "mean of up to "), ("outliers", "outliers up to "), ("negative", "to -")],
+)
+def test_the_sizes_that_a_model_is_told_are_those_of_the_trials(trial, words):
+    survey = Survey()
+    survey.operators["amax"] = None
+    random.seed(0)
+    torch.manual_seed(0)
+    draws = torch.empty(200, 16, 64)
+    for draw in draws:
+        harsh_groups(survey, half=None)[trial][0].redraw(draw)
+    told = int(re.search(rf"{words}([\d,]+)", rendered())[1].replace(",", ""))
+    assert 0.95 * told < draws.abs().max() <= told
 
 
 def test_inputs_that_the_reference_updates_are_named():
