@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy
 import torch
 
 from ..device.tensors import widened
@@ -64,49 +63,17 @@ def _norm_without_fill(truth: torch.Tensor, top: float) -> float | None:
 def distance(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Distance:
     if not truth.numel():
         return Distance(0, 0)
-    parts = [torch.stack([torch.linalg.vector_norm(one), one.max()]) for one in _residuals(got, truth, scale)]
+    parts = [torch.stack([torch.linalg.vector_norm(one), one.max()]) for one in residuals(got, truth, scale)]
     norms, maxima = torch.stack(parts).double().nan_to_num(math.inf, math.inf).T
     return Distance(float(norms.norm()) / math.sqrt(truth.numel()), float(maxima.max()))
 
 
 def share_off(got: torch.Tensor, truth: torch.Tensor, scale: float, most: float) -> float:
-    right = sum(int((residual <= most).sum()) for residual in _residuals(got, truth, scale))
+    right = sum(int((residual <= most).sum()) for residual in residuals(got, truth, scale))
     return 1 - right / max(1, truth.numel())
 
 
-def describe_mismatch(got: torch.Tensor, truth: torch.Tensor, scale: float, bound: Distance) -> str:
-    """Where and how far the values are off, for whoever repairs the kernel."""
-    wrong = not_numbers = start = 0
-    first, worst, worst_size = None, 0, -1.0
-    for residual in _residuals(got, truth, scale):
-        not_numbers += int(residual.isnan().sum())
-        off = residual.nan_to_num_(math.inf, math.inf) > bound.max
-        wrong += int(off.sum())
-        if first is None and wrong:
-            first = start + int(off.byte().argmax())
-        if float(residual.max()) > worst_size:
-            worst, worst_size = start + int(residual.argmax()), float(residual.max())
-        start += len(residual)
-
-    def at(position: int) -> str:
-        index = tuple(map(int, numpy.unravel_index(position, truth.shape)))
-        return f"{list(index)} is {got[index].item():.7g} instead of {truth[index].item():.7g}"
-
-    parts = [f"{wrong} of {truth.numel()} elements are off"] if wrong else ["no one element stands out"]
-    if not_numbers:
-        parts.append(
-            f"{not_numbers} are NaN (never written, or an overflow such as inf / inf, which fast-math flags invite)"
-        )
-    if first is not None and first != worst:
-        parts.append(f"the first: {at(first)}")
-    parts.append(f"the worst: {at(worst)}")
-    found = distance(got, truth, scale)
-    name, error, most = ("RMS", found.rms, bound.rms) if found.rms > bound.rms else ("largest", found.max, bound.max)
-    parts.append(f"the {name} relative error is {error:.2g}, and {most:.2g} is allowed")
-    return "; ".join(parts)
-
-
-def _residuals(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Iterator[torch.Tensor]:
+def residuals(got: torch.Tensor, truth: torch.Tensor, scale: float) -> Iterator[torch.Tensor]:
     size = _CHUNK[truth.device.type]
     for ours, right in zip(got.reshape(-1).split(size), truth.reshape(-1).split(size), strict=True):
         if not right.is_floating_point() and not right.is_complex():

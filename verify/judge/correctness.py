@@ -13,8 +13,9 @@ from ..refusal import Refusal
 from .bounds import MEANINGLESS, ORDER
 from .calibration import Trial
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
-from .compare import Distance, describe_mismatch, share_off
+from .compare import Distance, share_off
 from .hardware import release_memory
+from .mismatch import describe_mismatch
 from .owner import Owner
 from .reference import UPDATED, checksums
 from .steps import nearest_right_answer
