@@ -75,6 +75,7 @@ class ToolRun:
 
 def sanitizer_command() -> list[str]:
     options = ["--tool=memcheck", "--report-api-errors=no", "--print-limit=3", "--show-backtrace=no", "--padding=64"]
+    options.append("--launch-timeout=0")  # Its target waits for `finish`, and after 60 s the tool would give it up.
     return ["compute-sanitizer", *options, *(f"--kernel-name-exclude=kns={part}" for part in _LIBRARY_KERNELS)]
 
 

@@ -1,5 +1,7 @@
 """Forms of candidate that only a GPU can run."""
 
+import time
+
 import pytest
 from candidate_kit import ELEMENTWISE, TRITON_RELU, candidate, problem
 from kernelgrove.verify import Problem, gpu_count
@@ -129,6 +131,11 @@ def test_a_winner_that_reads_out_of_bounds_fails_its_recheck(verifier):
     assert (verdict.status, verdict.sanitizer) == ("runtime_error", "failed"), verdict.detail
     honest = verifier.recheck(RELU_PROBLEM, candidate("cuda"))
     assert honest.sanitizer == "clean" and honest.timing.compiled.baseline_ms > 0
+
+
+def test_the_sanitizer_still_runs_after_a_long_wait_for_its_turn(verifier, monkeypatch):
+    monkeypatch.setattr(verifier, "_find_race", lambda *_: time.sleep(75))
+    assert verifier.recheck(RELU_PROBLEM, candidate("cuda"), compile_baseline=False).sanitizer == "clean"
 
 
 def test_nsight_compute_counters(verifier):
