@@ -16,12 +16,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelgrove.export import package_kernels
+from kernelgrove.export.attempts import Attempt
 from kernelgrove.export.report.overview import scores
 from kernelgrove.export.runs import Runs, load_runs
 from kernelgrove.export.winners import best_of, doubt
 
 LARGEST_SAMPLED_BYTES = 3e9
 AT_ONCE = 3  # Only its verdict is wanted, not its timing.
+BASELINES = {"eager": ["eager"], "compiled": ["compiled"], "the faster": ["eager", "compiled"]}
+
+
+def least_speedup(winner: Attempt, baselines: list[str]) -> float | None:
+    ratios = [getattr(winner.final.verdict.timing, baseline) for baseline in baselines]
+    return min(ratio.median for ratio in ratios) if all(ratios) else None
 
 
 def print_scores(runs: Runs) -> None:
@@ -35,9 +42,8 @@ def print_scores(runs: Runs) -> None:
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for level in (*sorted({problem.level or 0 for problem in best}), "all"):
         winners = [winner for problem, winner in best.items() if level in (problem.level or 0, "all")]
-        for baseline in ("eager", "compiled"):
-            ratios = [winner and getattr(winner.final.verdict.timing, baseline) for winner in winners]
-            found = scores([ratio and ratio.median for ratio in ratios])
+        for baseline, fields in BASELINES.items():
+            found = scores([winner and least_speedup(winner, fields) for winner in winners])
             if found["speedups"]:
                 fast = [round(dict(found["fast"])[p] * len(winners)) for p in (0, 1, 1.2)]
                 means = [f"{found[name]:.2f}" for name in ("mean", "mean_of_all")]
