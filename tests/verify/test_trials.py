@@ -98,6 +98,30 @@ def test_a_refusal_names_the_weights_whose_place_was_guessed(verifier, device):
 
 
 @pytest.mark.parametrize(
+    ("gain", "body", "blamed"),
+    [
+        ("self.gain_at_first", "y[i] = x[i] * w[i % 1024];", True),
+        ("self.gain", "y[i] = x[i];", True),
+        ("self.gain", "y[i] = x[i] * w[i % 1024] + 1;", False),
+        ("self.gain", "y[i] = fabsf(x[i]) * w[i % 1024];", False),
+    ],
+    ids=["copied_in_init", "left_out", "wrong_formula", "right_on_the_problems_own_inputs"],
+)
+def test_weights_are_blamed_only_where_the_initial_ones_pass(verifier, device, gain, body, blamed):
+    init = "self.gain = nn.Parameter(torch.ones(1024))"
+    code = candidate(
+        device,
+        body,
+        f"y = torch.empty_like(x)\nlaunch(x.numel(), x, {gain}.to(x.device), y)\nreturn y",
+        "const float *x, const float *w, float *y",
+        f"{init}\nself.gain_at_first = self.gain.detach().clone()",
+    )
+    verdict = verifier.verify(problem("return x * self.gain", init=init), code)
+    assert verdict.status == "incorrect" and "as training leaves them" in verdict.detail, verdict.detail
+    assert ("derive nothing from them in __init__" in verdict.detail) == blamed, verdict.detail
+
+
+@pytest.mark.parametrize(
     ("forward", "zeros", "negative"),
     [("x.relu()", True, False), ("x.softmax(1)", True, True), ("x.sort()", False, True), ("x @ x.T", False, False)],
 )

@@ -1,5 +1,6 @@
 """One candidate against the trials: the calls, and the checks on each."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -19,11 +20,15 @@ from .mismatch import describe_mismatch
 from .owner import Owner
 from .reference import UPDATED, checksums
 from .steps import nearest_right_answer
-from .trials import TrialSet
+from .trials import OTHER_CAUSES, TrialSet
 from .weight_sets import INITIAL, WeightSet
 
 _OWN_ELEMENTS = 0.01
 _NOT_ITS_OWN = "PyTorch's operators, cuBLAS and cuDNN may be mixed in, but a kernel in the file must do real work"
+_MISSES_WEIGHTS = (
+    "It is right on such inputs with the initial weights. Others are loaded after construction: use all of them, "
+    "and derive nothing from them in __init__."
+)
 
 
 class CorrectnessCheck:
@@ -70,7 +75,12 @@ class CorrectnessCheck:
 
     def check_all(self, after_the_first: Callable[[Trial], None]) -> None:
         for number, trial in enumerate(self.trials.checks(with_nudges=True)):
-            self._check_watched(trial)
+            try:
+                self._check_watched(trial)
+            except Refusal as refusal:
+                if refusal.status == "incorrect" and not self._tried and self._is_right_untrained():
+                    raise Refusal("incorrect", f"{refusal.detail}\n{_MISSES_WEIGHTS}") from None
+                raise
             if not number:
                 after_the_first(trial)
         if not self._alone and not self._witnesses:
@@ -210,6 +220,14 @@ class CorrectnessCheck:
             self._alone = trace.alone and not trace.likeness
             self._witnesses += [(self.trials, trial)] if trace.wrote and not self._alone else []
 
+    def _is_right_untrained(self) -> bool:
+        """Only for the feedback, so no failure here may replace the verdict."""
+        with contextlib.suppress(*OTHER_CAUSES):
+            if not self._unmatched and (trial := self.trials.untrained()):
+                self.check(trial, "watched")
+                return True
+        return False
+
     def _check_fenced(self, trial: Trial, end: End) -> None:
         try:
             self.check(trial, "watched", end)
@@ -251,10 +269,6 @@ class CorrectnessCheck:
             lines.append(f"It was right on: {', '.join(dict.fromkeys(self._tried))}.")
         if self._unmatched:
             lines.append(f"It has no parameter of the name or shape of {', '.join(self._unmatched[:5])}.")
-        elif self.reference.parameters and not self._tried and found[name].rms > 0.01:
-            lines.append(
-                "Weights are loaded after construction: use all of them, and derive nothing from them in __init__."
-            )
         if guesses := [f"{theirs} into {ours}" for theirs, ours in self._renamed.items()]:
             lines.append(f"Names differ, so these were copied by order and shape: {', '.join(guesses[:8])}.")
         return "\n".join(lines)

@@ -83,6 +83,13 @@ class TrialSet:
         """The problem's own draw and weights, unless the reference breaks on those."""
         return self._find("own", lambda: self._with(PLAIN[::-1], INITIAL, TRAINED))
 
+    def untrained(self) -> Trial | None:
+        """Like the first but for its weights, to tell whether those are what a candidate gets wrong."""
+        first = self.first()
+        if first is None or first.weights is INITIAL:
+            return None
+        return self._find("untrained", lambda: self._with([first.distribution], INITIAL))
+
     def ordinary(self) -> Iterator[tuple[str, Trial]]:
         """The other kinds of data on which a speedup must hold, by name."""
         for kind, group in ordinary_groups(self.reference.survey).items():
