@@ -30,6 +30,8 @@ _MOST_ADAPTED = 5
 _FEW_PARAMETERS = 8
 _PLAINLY_SHOWN = 2.0
 _MOST_RUNS = 24
+_PICKING = ("max", "min", "topk", "sort", "vector_norm")
+"""In the names of operators that may heed only a few of their values."""
 _FLOAT64_NOISE, _JUMP = 1e-12, 1e-7
 _CANCELS = 1e-9
 """A smaller change in a float64 run is rounding, as for a bias before a batch norm."""
@@ -54,6 +56,9 @@ class Part:
         size = tensor.shape[self.axis]
         length = self.length or size // 8
         return tensor.narrow(self.axis, (size - length) * _PLACES.index(self.place) // 2, length)
+
+
+Fill = Callable[[Part], torch.Tensor | float]
 
 
 def adapt_trials(trials: TrialSet) -> list[Part]:
@@ -109,15 +114,15 @@ class _Probe:
         untried = set(sorted(effects.keys() & parts, key=effects.__getitem__)[:-_MOST_RUNS])
         # What has hidden in one trial mostly hides in the next, and one run can tell that of all stretches.
         stretches = [part for part in parts if not part.is_parameter]
-        if self._trial is not self._trials.first() and len(stretches) > 2 and not self._shows(stretches):
+        if self._trial is not self._trials.first() and len(stretches) > 2 and not self._shows(stretches, self._redrawn):
             untried.update(stretches)
-        return [part for part in parts if part in untried or not self._shows([part])]
+        return [part for part in parts if part in untried or not self._matters(part)]
 
     def used(self, parts: list[Part]) -> list[Part]:
         """Without those that never vary, and those that the output does not depend on at all."""
         discrete = self._reference.discrete_inputs
         inputs = [part for part in parts if not part.is_parameter and self._varies(part)]
-        inputs = [part for part in inputs if part.name in discrete or self._shows([part], as_nan=True)]
+        inputs = [part for part in inputs if part.name in discrete or self._shows([part], lambda _: math.nan)]
         self._other = {}
         parameters = [part for part in parts if part.is_parameter]
         if not parameters:
@@ -147,15 +152,30 @@ class _Probe:
 
     def _exact_change(self, parts: Sequence[Part]) -> float:
         exact = self._exact
-        with self._changed(parts):
+        with self._changed(parts, self._redrawn):
             results = self._reference.run_in_float64(self._trial.weights, self._inputs)
         return max(found.max for found in self._trial.distances(results, exact).values())
 
     def _varies(self, part: Part) -> bool:
         return not torch.equal(part.of(self._inputs[part.name]), part.of(self._other[part.name]))
 
-    def _shows(self, parts: Sequence[Part], as_nan: bool = False) -> bool:
-        with blaming(self._trial.distribution, self._reference.device), self._changed(parts, as_nan):
+    def _matters(self, part: Part) -> bool:
+        """Another draw's values can win a maximum where this trial's own lose, and a kernel could skip those."""
+        reference = self._reference
+        may_lose = part.axis is not None and part.name not in reference.discrete_inputs
+        fills = [self._redrawn, self._levelled] if may_lose and reference.survey.uses(*_PICKING) else [self._redrawn]
+        return all(self._shows([part], fill) for fill in fills)
+
+    def _redrawn(self, part: Part) -> torch.Tensor | float:
+        return 0.0 if part.is_parameter else part.of(self._other[part.name])
+
+    def _levelled(self, part: Part) -> torch.Tensor:
+        """The mean along its axis, which wins no maximum and no minimum."""
+        values = self._inputs[part.name]
+        return (values if values.dtype.itemsize > 1 else values.float()).mean(part.axis, keepdim=True)
+
+    def _shows(self, parts: Sequence[Part], fill: Fill) -> bool:
+        with blaming(self._trial.distribution, self._reference.device), self._changed(parts, fill):
             try:
                 results = self._reference.run(self._trial.weights, self._inputs)
                 return self._trials.would_fail(self._trial, results, self._truth)
@@ -165,16 +185,13 @@ class _Probe:
                 return True
 
     @contextlib.contextmanager
-    def _changed(self, parts: Sequence[Part], as_nan: bool = False) -> Iterator[None]:
+    def _changed(self, parts: Sequence[Part], fill: Fill) -> Iterator[None]:
         model = self._reference.model(self._trial.weights)
         with contextlib.ExitStack() as stack:
             for part in parts:
                 view = part.of(model.get_parameter(part.name) if part.is_parameter else self._inputs[part.name])
                 stack.callback(view.copy_, view.clone())
-                if part.is_parameter or as_nan:
-                    view.fill_(math.nan if as_nan else 0)
-                else:
-                    view.copy_(part.of(self._other[part.name]))
+                view[...] = fill(part)
             yield
 
     def _widest(self, name: str) -> float:
@@ -248,8 +265,15 @@ def _carried(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Optio
     return (_named(plain if named else TINY), carrying(named or wide)) if wide else None
 
 
-def _stressed(trials: TrialSet, plain: Distribution, hidden: list[Part], place: str | None) -> Option | None:
-    """For a stretch that can win a maximum and happened not to, or for the first state of a recurrence."""
+def _winning(trials: TrialSet, plain: Distribution, hidden: list[Part], place: str, gain: float) -> Option | None:
+    """For a stretch that can win a maximum or a minimum, and happened not to. One place wins at a time."""
+    return _stressed(trials, plain, hidden, place, gain) if trials.reference.survey.uses(*_PICKING) else None
+
+
+def _stressed(
+    trials: TrialSet, plain: Distribution, hidden: list[Part], place: str | None, gain: float = 100
+) -> Option | None:
+    """For a stretch whose effect is faint, such as the first state of a recurrence."""
     discrete, latest = trials.reference.discrete_inputs, trials.adapted[-1] if trials.adapted else trials.first()
     parts = [p for p in hidden if not p.is_parameter and p.name not in discrete and place in (None, p.place)]
 
@@ -257,13 +281,14 @@ def _stressed(trials: TrialSet, plain: Distribution, hidden: list[Part], place: 
         changed = {part.name: inputs[part.name].clone() for part in parts}
         for part in parts:
             part.of(changed[part.name]).mul_(
-                100 ** (1 / len({other.axis for other in parts if other.name == part.name}))
+                gain ** (1 / len({other.axis for other in parts if other.name == part.name}))
             )
         return changed
 
     if not parts or latest is None:
         return None
-    return Distribution("stressed", f"inputs with {parts[0]} much larger", plain.redraw, finish=finish), latest.weights
+    description = f"inputs with {parts[0]} much {'larger' if gain > 1 else 'smaller'}"
+    return Distribution("stressed", description, plain.redraw, finish=finish), latest.weights
 
 
 def _named(distribution: Distribution) -> Distribution:
@@ -281,6 +306,7 @@ _ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None
     *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 1e4, 1e6)),
     *(functools.partial(_gated, intake=intake) for intake in (1, 3.5)),
     functools.partial(_stressed, place=None),
+    *(functools.partial(_winning, place=place, gain=gain) for gain in (100, 1e-4) for place in _PLACES),
     _carried,
     *(functools.partial(_shifted, mean=mean) for mean in (6, -6) * 2),  # A draw can open gates too far.
     _softened,
