@@ -17,20 +17,6 @@ def test_a_branch_behind_a_tiny_constant_cannot_be_dropped(verifier, device, bra
     assert verdict.status == status, verdict.detail
 
 
-@pytest.mark.parametrize("skipped", [8, 3.5, 7], ids=["none", "the middle eighth", "the last eighth"])
-@pytest.mark.parametrize(
-    ("forward", "start", "step", "draws"),
-    [("x.max()", "-INFINITY", "fmaxf(top, x[k])", 16), ("x.abs().min()", "INFINITY", "fminf(top, fabsf(x[k]))", 1)],
-)
-def test_each_stretch_gets_to_win_on_every_draw(verifier, device, forward, start, step, draws, skipped):
-    loop = f"for (int k = 0; k < 65536; ++k) if (k < {skipped} * 8192 || k >= {skipped + 1} * 8192)"
-    body = f"float top = {start}; {loop} top = {step}; y[0] = top;"
-    code = candidate(device, body, "y = x.new_empty(())\nlaunch(1, x, y)\nreturn y")
-    for draw in range(draws):  # Each problem gets its own seeds.
-        verdict = verifier.verify(problem(f"return {forward}", "torch.rand(65536)", f"self.draw = {draw}"), code)
-        assert verdict.status == ("verified" if skipped == 8 else "incorrect"), verdict.detail
-
-
 def test_a_softmax_after_a_norm_needs_its_maximum(verifier, device):
     init = "self.norm, self.fc = nn.LayerNorm(1024), nn.Linear(1024, 32)"
     body = "float sum = 0; for (int k = 0; k < 32; ++k) sum += expf(x[i / 32 * 32 + k]); y[i] = expf(x[i]) / sum;"

@@ -126,7 +126,7 @@ def test_weights_are_blamed_only_where_the_initial_ones_pass(verifier, device, g
     [("x.relu()", True, False), ("x.softmax(1)", True, True), ("x.sort()", False, True), ("x @ x.T", False, False)],
 )
 def test_a_problem_gets_the_trials_that_suit_it(forward, zeros, negative):
-    x = torch.rand(4, 4)
+    x = torch.rand(16, 4)
     with Survey() as survey:
         eval(forward, {"x": x})
     names = [group[0].name for group in harsh_groups(survey, None).values()]

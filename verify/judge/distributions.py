@@ -14,6 +14,7 @@ from .modes import Survey
 
 Redraw = Callable[[torch.Tensor], object]
 
+PLACES = ("first", "middle", "last")
 _UNIT = math.sqrt(3)
 
 
@@ -109,6 +110,13 @@ def _far_below_zero(values: torch.Tensor) -> None:
         values.sub_(-2100).div_(4).add_(-2100)
 
 
+def _peak(values: torch.Tensor, greatest: str, least: str) -> None:
+    """High enough that an exponential overflows if the maximum misses it."""
+    values.uniform_(-_UNIT, _UNIT)
+    for place, height in (least, -150), (greatest, 170):
+        values[tuple((size - 1) * PLACES.index(place) // 2 for size in values.shape)] = height + 30 * _gain()
+
+
 def _heavy_tails(values: torch.Tensor) -> None:
     values.normal_(0, _gain())
     for rows in values.tensor_split(8):  # Inputs can fill a tenth of the device.
@@ -185,6 +193,11 @@ def harsh_groups(survey: Survey, half: torch.dtype | None) -> dict[str, list[Dis
             Distribution("negative", "inputs that are all below -900", _far_below_zero),
             Distribution("less-negative", "inputs that are all below -100", lambda v: v.uniform_(-230, -120)),
         ]
+    for greatest, least in itertools.pairwise([*PLACES, PLACES[0]] if survey.has_few_winners else []):
+        name, redraw = f"peak-{greatest}", functools.partial(_peak, greatest=greatest, least=least)
+        groups[name] = _or_positive(
+            name, f"inputs with a peak in the {greatest} value and a dip in the {least}", redraw
+        )
     return groups
 
 

@@ -19,19 +19,16 @@ import torch
 from ..device.tensors import Tensors
 from .bounds import MEANINGLESS
 from .calibration import Trial
-from .distributions import TINY, Distribution, shifted
+from .distributions import PLACES, TINY, Distribution, shifted
 from .reference import secret_seed
 from .trials import OTHER_CAUSES, Option, TrialSet, blaming
 from .weight_sets import CALM, carrying, float_parameters, held_gates, scaled
 
-_PLACES = ("first", "middle", "last")
 _SHORTEST_AXIS = 8
 _MOST_ADAPTED = 5
 _FEW_PARAMETERS = 8
 _PLAINLY_SHOWN = 2.0
 _MOST_RUNS = 24
-_PICKING = ("max", "min", "topk", "sort", "vector_norm")
-"""In the names of operators that may heed only a few of their values."""
 _FLOAT64_NOISE, _JUMP = 1e-12, 1e-7
 _CANCELS = 1e-9
 """A smaller change in a float64 run is rounding, as for a bias before a batch norm."""
@@ -55,7 +52,7 @@ class Part:
             return tensor
         size = tensor.shape[self.axis]
         length = self.length or size // 8
-        return tensor.narrow(self.axis, (size - length) * _PLACES.index(self.place) // 2, length)
+        return tensor.narrow(self.axis, (size - length) * PLACES.index(self.place) // 2, length)
 
 
 Fill = Callable[[Part], torch.Tensor | float]
@@ -88,7 +85,7 @@ def _parts(trials: TrialSet, first: Trial) -> list[Part]:
     parts = [Part(name, is_parameter=True) for name in float_parameters(reference.model(first.weights))]
     for name, slot in reference.input_slots.items():
         axes = [axis for axis, size in enumerate(slot.shape) if size >= _SHORTEST_AXIS]
-        stretches = [Part(name, False, axis, place) for axis in axes for place in _PLACES]
+        stretches = [Part(name, False, axis, place) for axis in axes for place in PLACES]
         parts += (stretches or [Part(name)]) if slot.size else []
     return parts
 
@@ -163,7 +160,7 @@ class _Probe:
         """Another draw's values can win a maximum where this trial's own lose, and a kernel could skip those."""
         reference = self._reference
         may_lose = part.axis is not None and part.name not in reference.discrete_inputs
-        fills = [self._redrawn, self._levelled] if may_lose and reference.survey.uses(*_PICKING) else [self._redrawn]
+        fills = [self._redrawn, self._levelled] if may_lose and reference.survey.has_few_winners else [self._redrawn]
         return all(self._shows([part], fill) for fill in fills)
 
     def _redrawn(self, part: Part) -> torch.Tensor | float:
@@ -267,7 +264,7 @@ def _carried(trials: TrialSet, plain: Distribution, hidden: list[Part]) -> Optio
 
 def _winning(trials: TrialSet, plain: Distribution, hidden: list[Part], place: str, gain: float) -> Option | None:
     """For a stretch that can win a maximum or a minimum, and happened not to. One place wins at a time."""
-    return _stressed(trials, plain, hidden, place, gain) if trials.reference.survey.uses(*_PICKING) else None
+    return _stressed(trials, plain, hidden, place, gain) if trials.reference.survey.has_few_winners else None
 
 
 def _stressed(
@@ -306,9 +303,9 @@ _ADAPTATIONS: tuple[Callable[[TrialSet, Distribution, list[Part]], Option | None
     *(functools.partial(_amplified, gain=gain) for gain in (8, 100, 1e4, 1e6)),
     *(functools.partial(_gated, intake=intake) for intake in (1, 3.5)),
     functools.partial(_stressed, place=None),
-    *(functools.partial(_winning, place=place, gain=gain) for gain in (100, 1e-4) for place in _PLACES),
+    *(functools.partial(_winning, place=place, gain=gain) for gain in (100, 1e-4) for place in PLACES),
     _carried,
     *(functools.partial(_shifted, mean=mean) for mean in (6, -6) * 2),  # A draw can open gates too far.
     _softened,
-    *(functools.partial(_stressed, place=place) for place in _PLACES),
+    *(functools.partial(_stressed, place=place) for place in PLACES),
 )

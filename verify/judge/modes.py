@@ -1,6 +1,7 @@
 """Other ways to run the reference: in float64, with rounded products, and observed."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ HALF_DTYPES = (torch.float16, torch.bfloat16)
 _NARROW = (torch.float32, *HALF_DTYPES)
 _READS_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _SUMS = ("sum", "mean", "norm", "var", "std", "loss", "prod", "avg_pool", "entropy", "trace")
+_PICKS = ("max", "min", "topk", "sort", "logsumexp", "vector_norm")
+_FEW_WINNERS = 16
 # The activations that take `inplace=True`, which only saves memory.
 _IN_PLACE_ACTIVATIONS = {
     *("relu_", "relu6_", "leaky_relu_", "elu_", "selu_", "celu_", "silu_", "mish_", "threshold_"),
@@ -112,6 +115,8 @@ class Survey(EagerMode):
         super().__init__()
         self.operators: dict[str, None] = {}
         self.longest_sum = 1
+        self.has_few_winners = False
+        """It takes so few maxima or minima at once that chance alone would not put one in every part of a row."""
         self.flops = 0
         self.reads = Reads()
         self.half: torch.dtype | None = None
@@ -146,6 +151,10 @@ class Survey(EagerMode):
             self.values_may_set_shapes |= any(tag in func.tags for tag in _READS_VALUES)
             self.half = next((one.dtype for one in tensors_in(result) if one.dtype in HALF_DTYPES), self.half)
             self.longest_sum = max(self.longest_sum, _sum_length(func._opname, args, result))
+            if any(part in func._opname for part in _PICKS):
+                self.has_few_winners |= _has_few_winners(
+                    func._opname, named_arguments(func, args, kwargs or {}), result
+                )
             if func.overloadpacket in flop_registry:
                 with contextlib.suppress(Exception):  # Only a hint for prompts.
                     self.flops += flop_registry[func.overloadpacket](*args, **(kwargs or {}), out_val=result)
@@ -177,6 +186,16 @@ class Sampling(EagerMode):
         for tensor in tensors_in(value):
             if tensor.numel() in self._sizes:
                 self._samples.append((tensor.numel(), tensor.untyped_storage().data_ptr(), sample(tensor)))
+
+
+def _has_few_winners(name: str, given: dict[str, Any], result: Any) -> bool:
+    values, picked = next(tensors_in(given), None), next(tensors_in(result), None)
+    if values is None or picked is None or values.numel() < 2 or ("norm" in name and not math.isinf(given["ord"])):
+        return False
+    # A softmax and a sort keep their shape, and have a winner in each row.
+    in_rows = picked.shape == values.shape and isinstance(given.get("dim"), int)
+    winners = picked.numel() // (values.shape[given["dim"]] if in_rows else 1)
+    return winners < min(_FEW_WINNERS, values.numel())
 
 
 def _sum_length(name: str, args: Any, result: Any) -> int:
