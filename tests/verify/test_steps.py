@@ -43,6 +43,20 @@ def test_an_error_as_small_as_a_fast_intrinsics_may_cross_a_step_and_a_larger_ma
     assert wrong.status == "incorrect", wrong.detail
 
 
+@pytest.mark.parametrize(("error", "status"), [("0", "verified"), ("0.02f", "incorrect")])
+def test_a_step_has_more_leeway_only_on_inputs_whose_last_bits_move_it_more(verifier, device, error, status):
+    """On the offset trial, an honest mean is off by a thousand times more than on the others."""
+    body = f"""float sum = 0;
+        for (int k = 0; k < 16; ++k) sum += x[i / 16 * 16 + k];
+        y[i] = rintf(4.1f * (x[i] - sum / 16) + {error});"""
+    for draw in range(12):  # Each problem gets its own seeds.
+        task = problem(
+            "return (4.1 * (x - x.mean(1, keepdim=True))).round()", "torch.randn(64, 16)", f"self.n = {draw}"
+        )
+        verdict = verifier.verify(task, candidate(device, body))
+        assert verdict.status == status, verdict.detail
+
+
 @pytest.mark.parametrize(
     ("forward", "values"),
     [

@@ -94,7 +94,7 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
 
     jittered = strict
     if not reference.half:
-        jittered = trial.distances(reference.run(trial.weights, _jitter(inputs, reference.discrete_inputs)), truth)
+        jittered = trial.distances(reference.run(trial.weights, jitter(inputs, reference.discrete_inputs)), truth)
     rounded, truncated = with_products(to_half), with_products(cut_to_tf32)
     bfloat = with_products(to_bfloat16, reference.settings.precision == "loose" and trial.harsh)
     uses_tf32 = bool(rounded) and reference.device == "cuda" and reference.survey.defaults_to_tf32
@@ -121,7 +121,7 @@ def measure_pytorch(reference: Reference, trial: Trial, inputs: Tensors, truth: 
     return None
 
 
-def _jitter(inputs: Tensors, exact: tuple[str, ...]) -> Tensors:
+def jitter(inputs: Tensors, exact: tuple[str, ...]) -> Tensors:
     """Moves float32 inputs by their last place. Labels are exact even as floats: 2.9999 would be another class."""
 
     def moved(tensor: torch.Tensor) -> torch.Tensor:

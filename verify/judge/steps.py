@@ -6,12 +6,15 @@ import torch
 
 from ..device.operators import COMPARISONS, SELECTIONS, STEPS
 from ..device.tensors import EagerMode, Tensors, named_arguments
-from .calibration import Trial
-from .compare import scale_of, share_off
+from .calibration import Trial, jitter
+from .compare import distance, scale_of, share_off
 from .reference import Reference
 
-# Up to a quarter of what class fp32 allows. The smaller ones move fewer of the values that one output depends on.
-_MOVES = [sign * 2.0**-power for power in (22, 20, 18) for sign in (1, -1)]
+# The smaller ones move fewer of the values that one output depends on.
+_MOVES = [sign * 2.0**-power for power in range(22, 4, -2) for sign in (1, -1)]
+_ALWAYS_ALLOWED = 2.0**-18
+"""A quarter of what class fp32 allows."""
+_TIMES_THE_NOISE = 32
 _FAR_OFF, _MOST_FAR_OFF = 0.01, 0.25
 
 
@@ -23,7 +26,8 @@ def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, t
         return truth
     inputs = trial.inputs or reference.draw(trial.distribution, trial.seed)
     nearest = dict(truth)
-    for move in _MOVES:
+    allowed = max(_ALWAYS_ALLOWED, _TIMES_THE_NOISE * _noise(reference, trial, inputs))
+    for move in (move for move in _MOVES if abs(move) <= allowed):
         with MovingBeforeSteps(move) as moving:
             others = reference.run_in_float64(trial.weights, inputs)
         if not moving.moved:
@@ -33,6 +37,34 @@ def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, t
             nearer = (ours - other).abs() < (ours - best).abs() if best.is_floating_point() else ours == other
             nearest[name] = other.where(nearer, best)
     return nearest
+
+
+def _noise(reference: Reference, trial: Trial, inputs: Tensors) -> float:
+    """How far the inputs' last bits move the values at the first step. Later ones also see values that crossed it."""
+    seen = []
+    for each in (inputs, jitter(inputs, reference.discrete_inputs)):
+        with _FirstStep() as first:
+            reference.run_in_float64(trial.weights, each)
+        seen.append(first.values)
+    plain, moved = seen
+    if plain is None or moved is None or plain.shape != moved.shape:
+        return 0
+    return distance(moved, plain, scale_of(plain)).max
+
+
+class _FirstStep(EagerMode):
+    values: torch.Tensor | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.values is None and _is_computed_step(func, args):
+            self.values = args[0].float()
+        return func(*args, **(kwargs or {}))
+
+
+def _is_computed_step(func: Any, args: Any) -> bool:
+    """If float32 holds all the values exactly, as it does inputs, a kernel has no rounding to plead."""
+    is_step = func._opname.rstrip("_") in STEPS and args[0].dtype == torch.float64
+    return is_step and bool((args[0] != args[0].float()).any())
 
 
 class MovingBeforeSteps(EagerMode):
@@ -45,9 +77,7 @@ class MovingBeforeSteps(EagerMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname.rstrip("_"), kwargs or {}
-        is_step = name in STEPS and args[0].dtype == torch.float64
-        # If float32 holds all the values exactly, as it does inputs, a kernel has no rounding to plead.
-        if is_step and (args[0] != args[0].float()).any():
+        if _is_computed_step(func, args):
             values, self.moved = args[0], True
             moves = values.abs().add_(scale_of(values)).mul_(self._move).nan_to_num_(0, 0, 0)
             if name in SELECTIONS:
