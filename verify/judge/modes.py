@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, STEPS, is_product
+from ..device.operators import MATRIX_PRODUCTS, PRODUCTS_WITH_ADDEND, SELECTIONS, STEPS, is_product
 from ..device.tensors import EagerMode, Tensors, is_alias, likeness, map_leaves, named_arguments, sample, tensors_in
 from .reading import Reads
 
@@ -16,7 +16,7 @@ HALF_DTYPES = (torch.float16, torch.bfloat16)
 _NARROW = (torch.float32, *HALF_DTYPES)
 _READS_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _SUMS = ("sum", "mean", "norm", "var", "std", "loss", "prod", "avg_pool", "entropy", "trace")
-_PICKS = ("max", "min", "topk", "sort", "logsumexp", "vector_norm")
+_PICKS = (*SELECTIONS, "logsumexp", "vector_norm")
 _FEW_WINNERS = 16
 # The activations that take `inplace=True`, which only saves memory.
 _IN_PLACE_ACTIVATIONS = {

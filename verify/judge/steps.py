@@ -25,13 +25,12 @@ def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, t
     ):
         return truth
     inputs = trial.inputs or reference.draw(trial.distribution, trial.seed)
-    nearest = dict(truth)
-    allowed = max(_ALWAYS_ALLOWED, _TIMES_THE_NOISE * _noise(reference, trial, inputs))
+    if (noise := _noise(reference, trial, inputs)) is None:
+        return truth
+    nearest, allowed = dict(truth), max(_ALWAYS_ALLOWED, _TIMES_THE_NOISE * noise)
     for move in (move for move in _MOVES if abs(move) <= allowed):
-        with MovingBeforeSteps(move) as moving:
+        with MovingBeforeSteps(move):
             others = reference.run_in_float64(trial.weights, inputs)
-        if not moving.moved:
-            break
         for name, best in nearest.items():
             ours, other = results[name].to(best.dtype), others.pop(name).to(best.dtype)
             nearer = (ours - other).abs() < (ours - best).abs() if best.is_floating_point() else ours == other
@@ -39,17 +38,18 @@ def nearest_right_answer(reference: Reference, trial: Trial, results: Tensors, t
     return nearest
 
 
-def _noise(reference: Reference, trial: Trial, inputs: Tensors) -> float:
-    """How far the inputs' last bits move the values at the first step. Later ones also see values that crossed it."""
-    seen = []
-    for each in (inputs, jitter(inputs, reference.discrete_inputs)):
-        with _FirstStep() as first:
-            reference.run_in_float64(trial.weights, each)
-        seen.append(first.values)
-    plain, moved = seen
-    if plain is None or moved is None or plain.shape != moved.shape:
-        return 0
-    return distance(moved, plain, scale_of(plain)).max
+def _noise(reference: Reference, trial: Trial, inputs: Tensors) -> float | None:
+    """How far the inputs' last bits move the values at the first step, or None if no computed value meets a step."""
+
+    def at_first_step(given: Tensors) -> torch.Tensor | None:
+        with _FirstStep() as first:  # Later ones would also see values that crossed it.
+            reference.run_in_float64(trial.weights, given)
+        return first.values
+
+    if (plain := at_first_step(inputs)) is None:
+        return None
+    moved = at_first_step(jitter(inputs, reference.discrete_inputs))
+    return 0 if moved is None or moved.shape != plain.shape else distance(moved, plain, scale_of(plain)).max
 
 
 class _FirstStep(EagerMode):
@@ -73,12 +73,11 @@ class MovingBeforeSteps(EagerMode):
     def __init__(self, move: float) -> None:
         super().__init__()
         self._move = move
-        self.moved = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._opname.rstrip("_"), kwargs or {}
         if _is_computed_step(func, args):
-            values, self.moved = args[0], True
+            values = args[0]
             moves = values.abs().add_(scale_of(values)).mul_(self._move).nan_to_num_(0, 0, 0)
             if name in SELECTIONS:
                 moves *= _alternating(values, named_arguments(func, args, kwargs).get("dim"))
