@@ -11,6 +11,7 @@ READS = {
     "not the first": "k > 0",
     "not the last": "k < 16383",
     "not the middle eighth": "k < 7168 || k >= 9216",
+    "not the last eighth": "k < 14336",
 }
 # For each reference: where its kernel's extreme starts, one step of the search, and what follows.
 KERNELS = {
