@@ -57,7 +57,7 @@ def tuning_gain(attempt: Attempt) -> float:
 
 def reached(attempts: Iterable[Attempt]) -> tuple[float, float, float, float] | None:
     """The best translation; the best with every sweep's gain divided out; the best as written; the best."""
-    verified = [one for one in attempts if first_speedup(one)]
+    verified = [one for one in attempts if one.verified]
     counted = [one for one in verified if not one.is_variant or beats(one.first.eager, one.as_written.first.eager)]
     if not counted:
         return None

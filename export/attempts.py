@@ -1,9 +1,9 @@
 """A judged candidate, as the exports see it. Its code, verdict and reply stay on disk until they are asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from ..schemas import (
     Author,
@@ -19,8 +19,10 @@ from ..schemas import (
     Status,
     Verdict,
 )
-from ..schemas.ranking import LEAST_REAL_GAIN, Standing, beats
+from ..schemas.ranking import LEAST_REAL_GAIN, SUSPECT, Standing, beats
 from ..schemas.runlog import Position
+
+_WHY_SUSPECT = "It passed, but the same code, with these or other marked constants, is wrong on some calls."
 
 
 class Target(NamedTuple):
@@ -54,6 +56,7 @@ class Outcome:
     worst_size_speedup: float | None
     own_kernel_share: float | None
     has_detail: bool
+    unsteady: bool
 
     @property
     def rechecked(self) -> bool:
@@ -65,13 +68,29 @@ class Outcome:
 
     @property
     def verdict(self) -> Verdict:
-        return self._record().verdict
+        logged = self._record().verdict
+        if self.status == "suspect":
+            return Verdict(status="suspect", detail=_WHY_SUSPECT, environment=logged.environment)
+        return logged
 
     @property
     def libraries(self) -> tuple[Library, ...]:
         """Their files are relative to `self.run`."""
         record = self._record()
         return record.libraries if isinstance(record, Rechecked) else ()
+
+    def as_suspect(self) -> Self:
+        return replace(
+            self,
+            standing=SUSPECT,
+            status="suspect",
+            precision=None,
+            eager=None,
+            own_draw_speedup=None,
+            worst_size_speedup=None,
+            own_kernel_share=None,
+            has_detail=True,
+        )
 
     def _record(self) -> Judged | Rechecked:
         record = self.position.read()

@@ -25,7 +25,7 @@ from ..schemas import (
     VerifySettings,
     content_id,
 )
-from ..schemas.ranking import standing
+from ..schemas.ranking import is_unsteady, standing
 from ..schemas.runlog import Position, locate_records
 from .attempts import Attempt, Outcome, Target
 
@@ -83,6 +83,7 @@ def load_runs(paths: Sequence[Path]) -> Runs:
         reader.finish()
     _share_rechecks(runs)
     _replace_older_verdicts(runs)
+    _mark_suspects(runs)
     return runs
 
 
@@ -206,6 +207,7 @@ class _Reader:
             worst_size_speedup=worst.eager.median if worst else None,
             own_kernel_share=verdict.own_kernel_share,
             has_detail=bool(verdict.detail),
+            unsteady=is_unsteady(verdict, rechecked=isinstance(record, Rechecked)),
         )
 
 
@@ -233,6 +235,16 @@ def _replace_older_verdicts(runs: Runs) -> None:
     for attempt in runs.attempts.values():
         if attempt.verified and attempt.final.older_checks:
             attempt.final = newest.get(text(attempt), attempt.final)
+
+
+def _mark_suspects(runs: Runs) -> None:
+    """Where one kernel of a sweep is unsteady, those that passed lose their label, and so do their copies."""
+    attempts = runs.attempts.values()
+    sweeps = {(one.target, one.as_written.code_id) for one in attempts if one.final.unsteady}
+    texts = {(one.target, one.code_id) for one in attempts if (one.target, one.as_written.code_id) in sweeps}
+    for attempt in attempts:
+        if attempt.verified and (attempt.target, attempt.code_id) in texts:
+            attempt.final = attempt.final.as_suspect()
 
 
 def _start_time(path: Path) -> float:

@@ -24,6 +24,11 @@ def has_older_checks(verdict: "Verdict") -> bool:
     return bool(verdict.environment and verdict.environment.kernelgrove.startswith(("0.0.", "0.1.")))
 
 
+def is_unsteady(verdict: "Verdict", *, rechecked: bool) -> bool:
+    """Wrong only at times, as with a race. The rest of its sweep shares its code, so may have passed by luck."""
+    return verdict.unsteady or (rechecked and verdict.status == "incorrect" and not has_older_checks(verdict))
+
+
 class Standing(NamedTuple):
     """Where a candidate ranks among those of its problem, hardware and mode. The greatest is the best."""
 
@@ -35,6 +40,10 @@ class Standing(NamedTuple):
     current_checks: bool
     speedup: float
     """Zero unless verified."""
+
+
+SUSPECT = Standing(verified=False, rechecked=False, sure_lead=False, current_checks=True, speedup=0.0)
+"""Of a kernel that passed, in a sweep that holds an unsteady one."""
 
 
 def standing(verdict: "Verdict", *, rechecked: bool) -> Standing:

@@ -263,7 +263,7 @@ class AttemptRow(DatasetRow):
     status: Status
     """The final verdict."""
     label: bool | None
-    """Whether it is verified; null for `unverifiable` and `harness_error`, which say nothing about it."""
+    """Whether it is verified; null for `unverifiable`, `harness_error` and `suspect`, which leave that open."""
     detail: str
     """The verifier's feedback."""
     speedup: float | None

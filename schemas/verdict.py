@@ -24,8 +24,10 @@ Status = Literal[
     "timeout",
     "unverifiable",
     "harness_error",
+    "suspect",
 ]
-NEVER_A_LABEL: frozenset[Status] = frozenset({"unverifiable", "harness_error"})
+"""No judge says `suspect`. Exports do, of a kernel that passed while another version from its sweep is unsteady."""
+NEVER_A_LABEL: frozenset[Status] = frozenset({"unverifiable", "harness_error", "suspect"})
 HOPELESS_SLOWDOWN = 200.0
 """The `most_slowdown` of searches and rewards."""
 
@@ -165,6 +167,8 @@ class Verdict(Frozen):
     status: Status
     detail: str = ""
     """What a model needs to repair the candidate."""
+    unsteady: bool = False
+    """It is `incorrect`, but was right when it was called again on the same inputs."""
     precision: Precision | None = None
     speedup: float | None = None
     """Over eager PyTorch: the lowest on the problem's own draw and on ordinary data."""

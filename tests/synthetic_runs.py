@@ -125,6 +125,7 @@ def verdict(
     release="0.2.0",
     compiled=None,
     by_rows=None,
+    unsteady=False,
 ):
     """`outcome` is a speedup, or the status of a failure."""
     environment = Environment(
@@ -138,7 +139,9 @@ def verdict(
         containment=("landlock",),
     )
     if isinstance(outcome, str):
-        return Verdict(status=outcome, detail=detail or f"made-up {outcome}", environment=environment)
+        return Verdict(
+            status=outcome, detail=detail or f"made-up {outcome}", unsteady=unsteady, environment=environment
+        )
 
     def around(median):
         return Ratio(median=median, low=median * (1 - noise), high=median * (1 + noise), baseline_ms=1.0)
@@ -213,9 +216,11 @@ class RunBuilder:
         candidate = Candidate(id="", problem_id=under.problem_id, idea_id=idea_id, code=code, **place)
         return self._write(candidate, outcome, reasoning, shown, measured)
 
-    def variant(self, of, tile, outcome) -> Candidate:
+    def variant(self, of, tile, outcome, **measured) -> Candidate:
         """What a sweep makes of a kernel whose tile is 256."""
-        made = self.add(of, of.code.replace("TILE = 256", f"TILE = {tile}"), outcome, f"Change TILE to {tile}.", SWEEP)
+        made = self.add(
+            of, of.code.replace("TILE = 256", f"TILE = {tile}"), outcome, f"Change TILE to {tile}.", SWEEP, **measured
+        )
         changes = {Idea: {"round": of.round, "tuned": {"TILE": str(tile)}}, Candidate: {"round": of.round}}
         self.records[-3:] = [record.model_copy(update=changes.get(type(record))) for record in self.records[-3:]]
         return made.model_copy(update=changes[Candidate])

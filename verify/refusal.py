@@ -24,4 +24,8 @@ class Refusal(Exception):
         self.detail = detail[:DETAIL_CHARACTERS].encode("utf-8", "replace").decode()
 
     def verdict(self) -> Verdict:
-        return Verdict(status=self.status, detail=self.detail)
+        return Verdict(status=self.status, detail=self.detail, unsteady=isinstance(self, Unsteady))
+
+
+class Unsteady(Refusal):
+    """The candidate was wrong on one call, and right on the next with the same inputs."""

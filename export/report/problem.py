@@ -54,6 +54,7 @@ class ProblemView:
 
     def _node(self, attempt: Attempt) -> dict[str, Any]:
         first, verdict = self._verdict(attempt.first), self._verdict(attempt.final)
+        is_suspect = verdict.status == "suspect"
         slowest = sorted(verdict.kernels, key=lambda kernel: -kernel.ms)[:MOST_KERNELS]
         return {
             **verdict.model_dump(include={"status", "precision", "timing", "own_kernel_share", "sanitizer"}),
@@ -63,7 +64,7 @@ class ProblemView:
             "repairs": self._places.get(attempt.repairs) if attempt.repairs else None,
             "author": (attempt.author.kind, attempt.author.name),
             "detail": _cut(self._scrubber.message(verdict.detail)),
-            "first_speedup": first.speedup if attempt.final is not attempt.first else None,
+            "first_speedup": first.speedup if attempt.final is not attempt.first and not is_suspect else None,
             "older_checks": attempt.final.older_checks,
             "errors": verdict.errors and verdict.errors.model_dump(exclude={"trials"}),
             "stale_buffers": verdict.stale_buffers,
@@ -88,10 +89,10 @@ class ProblemView:
 
     def _verdict(self, outcome: Outcome) -> Verdict:
         """Copies of a kernel share one recheck, whose time counts once."""
-        if outcome.position not in self._verdicts:
-            self._verdicts[outcome.position] = verdict = outcome.verdict
+        if (key := (outcome.position, outcome.status)) not in self._verdicts:
+            self._verdicts[key] = verdict = outcome.verdict
             self.device_seconds += verdict.device_seconds
-        return self._verdicts[outcome.position]
+        return self._verdicts[key]
 
     def _source(self, attempt: Attempt) -> tuple[dict[str, Any], int]:
         """With its size. From edits of the parent's lines, the page makes both the diff and the whole source."""

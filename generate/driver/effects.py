@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Coroutine
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ from ...schemas import (
     Verdict,
 )
 from ...schemas.paths import without_paths
+from ...schemas.ranking import SUSPECT
 from ..authors.model.interfaces import ModelAccess
 from ..authors.model.notices import Notices
 from ..authors.model.replies import why_no_code
@@ -118,10 +120,13 @@ class LoggedEffects:
 
     async def recheck_winners(self, problem: Problem) -> None:
         """The best of many is a lucky draw, so each class's winner is measured again; if it falls, the next."""
-        kernels = sorted(self._log.kernels.get(problem.id, {}).values(), key=lambda kernel: -kernel.first_speedup)
+        current = self._log.kernels.get(problem.id, {})
+        kernels = sorted(current.values(), key=lambda kernel: -kernel.first_speedup)
         for precision in dict.fromkeys(kernel.first_precision for kernel in kernels):
             confirmed = 0.0
-            for kernel in [kernel for kernel in kernels if kernel.first_precision == precision][:MOST_RECHECKS]:
+            rivals = (kernel for kernel in kernels if kernel.first_precision == precision)
+            # Lazily, since one failed recheck can make suspects of those that follow.
+            for kernel in islice((one for one in rivals if current[one.origin.id].standing != SUSPECT), MOST_RECHECKS):
                 if kernel.first_speedup <= WORTH_A_RECHECK * confirmed:
                     break
                 verdict = await self.recheck(self._logged(Candidate, kernel.origin.id))

@@ -1,6 +1,7 @@
 """Where a run stands, counted from its log."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +24,9 @@ from ...schemas import (
     Status,
     Stopped,
     Verdict,
+    content_id,
 )
+from ...schemas.ranking import SUSPECT, is_unsteady
 from ...schemas.runlog import locate_records
 from ..authors.model.spending import Spending
 from ..errors import WAITS_FOR_REPLIES
@@ -86,6 +89,9 @@ class RunTally:
         self.spending = Spending()
         self.statuses, self._variant_statuses = Counter[Status](), Counter[Status]()
         self._variants: set[str] = set()
+        self._sweep_of: dict[str, str] = {}
+        """For each candidate, a hash of its problem and its code as it was written."""
+        self._unsteady_sweeps: set[str] = set()
         self.kernels: dict[str, dict[str, RankedKernel]] = defaultdict(dict)
         """The verified candidates with distinct code, by problem and id."""
         self.rounds: dict[str, int] = {}
@@ -134,8 +140,10 @@ class RunTally:
             case Candidate():
                 if record.author.kind == "sweep":
                     self._variants.add(record.id)
+                    self._sweep_of[record.id] = self._sweep_of.get(record.parent_id or "", record.id)
                 else:
                     self.candidates += 1
+                    self._sweep_of[record.id] = content_id(record.problem_id, record.code)
                 place = self._searches[record.search_id]
                 self._unsettled[record.id] = Origin(record.id, *place, self._ideas.get(record.idea_id, ""))
             case Reply() if record.seconds:
@@ -149,6 +157,7 @@ class RunTally:
                     kernels = self.kernels[self._problem_of[record.candidate_id]]
                     if (first := kernels[record.candidate_id]).standing.verified:
                         kernels[record.candidate_id] = RankedKernel.of(first.origin, record.verdict, first)
+                    self._mark_suspects(first.origin, is_unsteady(record.verdict, rechecked=True))
 
     def best_of(self, problem_id: str) -> RankedKernel | None:
         verified = [kernel for kernel in self.kernels.get(problem_id, {}).values() if kernel.standing.verified]
@@ -207,6 +216,19 @@ class RunTally:
         elif origin and not record.reused:
             self.kernels[origin.problem_id][id_] = RankedKernel.of(origin, verdict)
             self._problem_of[id_] = origin.problem_id
+        if origin:
+            self._mark_suspects(origin, verdict.unsteady)
+
+    def _mark_suspects(self, judged: Origin, unsteady: bool) -> None:
+        """A sweep's verdicts come in any order, so this follows each of them."""
+        sweep = self._sweep_of[judged.id]
+        if unsteady:
+            self._unsteady_sweeps.add(sweep)
+        if sweep in self._unsteady_sweeps:
+            kernels = self.kernels.get(judged.problem_id, {})
+            for id_, kernel in kernels.items():
+                if kernel.standing.verified and self._sweep_of[id_] == sweep:
+                    kernels[id_] = replace(kernel, standing=SUSPECT)
 
     def _clocked(self, time: float, judges: int, verdict: Verdict) -> None:
         """Each command's clock runs from the start of its first request or verdict to the end of its last verdict."""
@@ -218,7 +240,7 @@ class RunTally:
     def _best(self, problem_id: str) -> Best:
         name, kernel = self._names[problem_id], self.best_of(problem_id)
         if kernel is None:
-            note = "no kernel passed its recheck" if self.kernels.get(problem_id) else self._notes.get(problem_id)
+            note = "no kernel stayed verified" if self.kernels.get(problem_id) else self._notes.get(problem_id)
             return Best(problem_id=problem_id, problem=name, note=note or "no verified kernel")
         return Best(
             problem_id=problem_id,

@@ -9,12 +9,15 @@ SAME_CODE = 0.9
 
 
 def choose_beam(tree: SearchTree, width: int) -> list[Node]:
-    """The fastest verified kernels that are not copies of each other."""
+    """The fastest verified kernels that are not copies of each other, and have no unsteady one in their sweep."""
     beam: list[Node] = []
-    verified = [node for node in tree.nodes.values() if node.verdict.status == "verified"]
-    for node in sorted(verified, key=lambda node: -node.speedup):
+    unsteady = {tree.as_written(node).code for node in tree.nodes.values() if node.verdict.unsteady}
+    sound = {
+        node.id: node for node in tree.nodes.values() if node.speedup and tree.as_written(node).code not in unsteady
+    }
+    for node in sorted(sound.values(), key=lambda node: -node.speedup):
         # A gain within the noise is no gain: the earliest ancestor that is as fast goes first.
-        elders = [old for old in tree.path_to(node)[:-1] if old.speedup and not node.verdict.beats(old.verdict)]
+        elders = [old for old in tree.path_to(node)[:-1] if old.id in sound and not node.verdict.beats(old.verdict)]
         for contender in [*elders[:1], node]:
             if len(beam) == width:
                 return beam

@@ -10,7 +10,7 @@ from ..candidate.protocol import Answer, CallForward, Deliver, End, Instantiate,
 from ..device.cpu_threads import current_core
 from ..device.models import state_of
 from ..device.tensors import Tensors
-from ..refusal import Refusal
+from ..refusal import Refusal, Unsteady
 from .bounds import MEANINGLESS, ORDER
 from .calibration import Trial
 from .candidate_process import CandidateOutOfMemory, CandidateProcess
@@ -28,6 +28,10 @@ _NOT_ITS_OWN = "PyTorch's operators, cuBLAS and cuDNN may be mixed in, but a ker
 _MISSES_WEIGHTS = (
     "It is right on such inputs with the initial weights. Others are loaded after construction: use all of them, "
     "and derive nothing from them in __init__."
+)
+_UNSTEADY = (
+    "It was right when it was called again on the same inputs. Look for a race, such as a buffer that is reused while "
+    "it is still read, or for state that one call leaves to the next."
 )
 
 
@@ -98,9 +102,7 @@ class CorrectnessCheck:
         if answer.trace.tf32_convolution and self.reference.settings.precision != "fp32":
             self.lower_precision("reduced")
         found = self.deliver(buffers, release=self.frugal).buffers
-        self.judge_outputs(
-            trial, self.results(), truth, moved=not trial.harsh and (manner == "timed" or fenced_at is not None)
-        )
+        self.judge_outputs(trial, self.results(), truth, manner, fenced_at)
         self.require_unchanged(trial.checksums)
         self._tried.append(trial.name)
         for name in buffers:
@@ -131,14 +133,20 @@ class CorrectnessCheck:
     def results(self) -> Tensors:
         return self.reference.arena.tensors(self.reference.result_slots)
 
-    def judge_outputs(self, trial: Trial, results: Tensors, truth: Tensors, moved: bool) -> None:
+    def judge_outputs(
+        self, trial: Trial, results: Tensors, truth: Tensors, manner: Manner, fenced_at: End | None = None
+    ) -> None:
         found = trial.distances(results, truth)
         precision = self.trials.grade(trial, found, self.precision)
         if precision is None and (nearest := nearest_right_answer(self.reference, trial, results, truth)) is not truth:
             truth, found = nearest, trial.distances(results, nearest)
             precision = self.trials.grade(trial, found, self.precision)
         if precision is None:
-            raise Refusal("incorrect", self._explain(trial, results, truth, found, moved))
+            moved = not trial.harsh and (manner == "timed" or fenced_at is not None)
+            detail = self._explain(trial, results, truth, found, moved)
+            if self._tried and self._is_right_again(trial, manner, fenced_at):
+                raise Unsteady("incorrect", f"{detail}\n{_UNSTEADY}")
+            raise Refusal("incorrect", detail)
         self.lower_precision(precision)
         for name, distance in found.items():
             if not trial.harsh and self._worst[0].rms <= distance.rms and distance.max < math.inf:
@@ -226,6 +234,15 @@ class CorrectnessCheck:
             if not self._unmatched and (trial := self.trials.untrained()):
                 self.check(trial, "watched")
                 return True
+        return False
+
+    def _is_right_again(self, trial: Trial, manner: Manner, fenced_at: End | None) -> bool:
+        """It is incorrect either way, so no failure here may replace the verdict."""
+        with contextlib.suppress(*OTHER_CAUSES):
+            truth = self.trials.stage(trial)
+            self.call(trial.weights, manner, fenced_at)
+            self.deliver(release=self.frugal)
+            return self.trials.grade(trial, trial.distances(self.results(), truth), self.precision) is not None
         return False
 
     def _check_fenced(self, trial: Trial, end: End) -> None:

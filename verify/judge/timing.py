@@ -200,7 +200,7 @@ class Timer:
             results = {n: one.clone() if n.startswith(UPDATED) else one for n, one in checks.results().items()}
             exact = checks.trials.calibrate(trial.distribution, trial.weights, seed)
             if exact is not None:
-                checks.judge_outputs(exact, results, checks.trials.stage(exact), moved=True)
+                checks.judge_outputs(exact, results, checks.trials.stage(exact), "timed")
         return max(ours_ms, theirs_ms)
 
     @contextlib.contextmanager

@@ -167,6 +167,17 @@ def test_faults_that_are_not_the_candidates_have_no_label(export, run):
     assert [row["label"] for row in export(run)["attempts"]] == [True, False, None, None]
 
 
+def test_a_sweep_with_an_unsteady_variant_has_no_label_and_teaches_nothing(export, run):
+    root = run.add(run.search(), kernel(0), 1.0)
+    lucky = run.add(root, kernel(1), 5.0)
+    racy = run.variant(lucky, 64, "incorrect", unsteady=True)
+    exported = export(run)
+    labels = {row["id"]: (row["status"], row["label"]) for row in exported["attempts"]}
+    assert labels == {root.id: ("verified", True), lucky.id: ("suspect", None), racy.id: ("incorrect", False)}
+    assert exported.ids("steps") == exported.ids("sft") == {root.id} and exported["dpo"] == []
+    assert exported.dropped("steps") == {"suspect": 1, "spare_variant": 1}
+
+
 def test_a_winner_that_fails_its_recheck_teaches_nothing(export, run):
     root = run.add(run.search(), kernel(0), 1.0)
     racy = run.add(root, kernel(1), 5.0)

@@ -167,6 +167,16 @@ def test_a_build_error_a_failed_recheck_and_a_faster_rival_are_explained(run, sh
         expect(page.locator("#node")).to_contain_text(text)
 
 
+def test_a_suspect_is_explained(run, show):
+    lucky = run.add(run.add(run.search(), kernel(0), 1.5), kernel(1), 5)
+    run.variant(lucky, 64, "incorrect", unsteady=True)
+    page = show(run)
+    page.locator("#problems a").click()
+    expect(node(page, lucky)).to_have_text("suspect")
+    node(page, lucky).click()
+    expect(page.locator("#node .detail")).to_contain_text("is wrong on some calls")
+
+
 def test_verdicts_from_before_the_current_checks_are_pointed_out(run, show):
     run.add(run.search(), kernel(0), 2, release="0.1.2")
     page = show(run)

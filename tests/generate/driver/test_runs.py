@@ -87,6 +87,17 @@ def test_a_run_finishes_resumes_for_nothing_and_extends(tmp_path, server, monkey
     assert [split_of(family(problem_code(number)), 0.25) for number in (1, 2)] == ["train", "test"]
 
 
+def test_a_failed_recheck_passes_over_the_rest_of_its_sweep(tmp_path, server):
+    racy = kernel("speedup: 9", "recheck: incorrect").replace("class", "TILE = 1  # tune: 2, 4, 8, 16\nclass")
+    replies = [racy, kernel("speedup: 5")]
+    server.script = lambda body: replies[int(re.search(r"attempt (\d+) of", prompt_of(body))[1]) - 1]
+    settings = settings_for(write_problems(tmp_path / "problems", 1), server, rounds=0, attempts=2)
+    for _ in range(2):
+        summary = run(tmp_path / "run", settings, tools=stand_in_tools())
+        assert [each.verdict.speedup for each in logged(tmp_path / "run", Rechecked)] == [None, 5]
+        assert (summary.variants, summary.best[0].speedup) == ({"verified": 4}, 5)
+
+
 def test_the_device_gets_only_what_it_must_judge(tmp_path, server):
     replies = [
         kernel("speedup: 9", "recheck: incorrect"),

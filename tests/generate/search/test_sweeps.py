@@ -2,6 +2,7 @@
 
 import pytest
 from kernelgrove.generate.errors import Waiting
+from kernelgrove.schemas import Verdict
 from model_server import kernel, prompt_of
 from standins import verified
 
@@ -118,3 +119,16 @@ def test_edits_that_do_not_fit_come_back_with_their_fault_and_a_repair_edits_the
     assert "# speedup: 7\n=======" in effects.prompts("implement")[1]
     assert "the file has:\n# speedup: 1" in effects.prompts("implement")[1]
     assert "off by 0.5" in effects.prompts("repair")[1] and "# status: wrong" in effects.prompts("repair")[1]
+
+
+def test_no_round_builds_on_a_sweep_with_an_unsteady_variant():
+    class Racy(MemoryEffects):
+        async def judge(self, candidate):
+            if "A = 2" in candidate.code:
+                self.judged[candidate.id] = candidate, Verdict(status="incorrect", detail="at times", unsteady=True)
+            return await super().judge(candidate)
+
+    replies = iter([tunable("speedup: 5", constants="A = 1  # tune: 2, 4\n"), kernel("speedup: 2")])
+    effects = Racy(ideas_or(lambda body: next(replies, kernel(body["seed"])))).grow(rounds=1, attempts=2, beam=2)
+    assert len(variants(effects)) == 2
+    assert {effects.speedup(each.parent_id) for each in effects.candidates(1)} == {2}
