@@ -82,7 +82,8 @@ class Selection:
         if attempt.is_variant and attempt not in self._kept_variants:
             return "spare_variant"
         if not attempt.verified:
-            return "failed_recheck" if attempt.first.status == "verified" and outcome.rechecked else outcome.status
+            is_refuted = attempt.first.status == "verified" and outcome.status != "suspect"
+            return "failed_recheck" if is_refuted else outcome.status
         if settings.precisions and outcome.precision not in settings.precisions:
             return "precision"
         if self._scrubber.code(attempt.code or "") != attempt.code:

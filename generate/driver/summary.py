@@ -90,7 +90,7 @@ class RunTally:
         self.statuses, self._variant_statuses = Counter[Status](), Counter[Status]()
         self._variants: set[str] = set()
         self._sweep_of: dict[str, str] = {}
-        """For each candidate, a hash of its problem and its code as it was written."""
+        """For each candidate, a hash of its problem, its hardware and its code as it was written."""
         self._unsteady_sweeps: set[str] = set()
         self.kernels: dict[str, dict[str, RankedKernel]] = defaultdict(dict)
         """The verified candidates with distinct code, by problem and id."""
@@ -138,13 +138,13 @@ class RunTally:
                 self._ideas[record.id] = then + record.text[:200]
                 self.rounds[record.search_id] = max(record.round, self.rounds.get(record.search_id, 0))
             case Candidate():
+                place = self._searches[record.search_id]
                 if record.author.kind == "sweep":
                     self._variants.add(record.id)
                     self._sweep_of[record.id] = self._sweep_of.get(record.parent_id or "", record.id)
                 else:
                     self.candidates += 1
-                    self._sweep_of[record.id] = content_id(record.problem_id, record.code)
-                place = self._searches[record.search_id]
+                    self._sweep_of[record.id] = content_id(*place, record.code)
                 self._unsettled[record.id] = Origin(record.id, *place, self._ideas.get(record.idea_id, ""))
             case Reply() if record.seconds:
                 self._spent["model"] += record.seconds

@@ -34,3 +34,10 @@ def test_only_an_unsteady_variant_takes_the_labels_of_its_sweep(run, first, rech
     assert attempts[failing.id].final.status == (recheck or "incorrect")
     winner = other if is_suspect else written
     assert best_of(attempts.values()).id == status(path).best[0].candidate_id == winner.id
+
+
+def test_a_sweep_speaks_only_for_its_own_hardware(run):
+    elsewhere = run.add(run.search(hardware="Another GPU"), kernel(1), 2.0)
+    run.variant(run.add(run.search(), kernel(1), 3.0), 64, "incorrect", unsteady=True)
+    attempts = load_runs([path := run.save()]).attempts
+    assert best_of(attempts.values()).id == status(path).best[0].candidate_id == elsewhere.id

@@ -178,6 +178,13 @@ def test_a_sweep_with_an_unsteady_variant_has_no_label_and_teaches_nothing(expor
     assert exported.dropped("steps") == {"suspect": 1, "spare_variant": 1}
 
 
+def test_an_older_verdict_that_a_new_one_refutes_is_a_failed_recheck(export, run):
+    run.add(run.search(), kernel(0), 1.0)
+    run.add(run.search(), kernel(1), 2.0, release="0.1.2")
+    run.add(run.search(), kernel(1), "incorrect")
+    assert export(run).dropped("steps") == {"failed_recheck": 1, "incorrect": 1}
+
+
 def test_a_winner_that_fails_its_recheck_teaches_nothing(export, run):
     root = run.add(run.search(), kernel(0), 1.0)
     racy = run.add(root, kernel(1), 5.0)
