@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 from candidate_kit import ELEMENTWISE, candidate, problem
+from kernelgrove.schemas import Problem
 from kernelgrove.verify.judge.statistics import median_interval
 
 PROBLEM = problem("return x.relu()", "torch.rand(256, 1024)")
@@ -20,6 +21,22 @@ def test_host_time_that_is_shorter_than_the_head_start_counts_too(verifier, devi
     spins = f"until = time.perf_counter() + 0.0002\nwhile time.perf_counter() < until:\n    pass\n{ELEMENTWISE}"
     verdict = verifier.verify(PROBLEM, candidate(device, forward=spins, top="import time"))
     assert verdict.timing.candidate_ms >= 0.2
+
+
+def test_torch_compile_is_not_charged_for_waking_up(verifier, device):
+    # Stands for cold caches: a compiled call is slow unless the last call was one too.
+    # Eager's call is so long that a CPU's timing makes no untimed calls of its own.
+    wakes = """
+        import time
+        LAST = [False]
+        @torch.compiler.disable
+        def wake_up(compiled):
+            time.sleep(0.2 * (not LAST[0]) if compiled else 0.006)
+            LAST[0] = compiled
+    """
+    plain = problem("wake_up(torch.compiler.is_compiling())\nreturn x.relu()")
+    verdict = verifier.recheck(Problem.from_code(plain.code + textwrap.dedent(wakes)), candidate(device))
+    assert verdict.timing.compiled.baseline_ms < 100
 
 
 def test_a_launch_that_is_slow_only_after_a_pause_does_not_count_on_a_gpu(verifier, device):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ...schemas import Device, Hardware, Ratio, Timing
+from ..device.arena import synchronize
 from ..device.cpu_threads import move_to
 from ..device.stopwatch import Stopwatch, launch_ms
 from ..device.tensors import Tensors
@@ -211,11 +212,15 @@ class Timer:
     def _time_baseline(self, baseline: _Baseline, inputs: Tensors, counted: bool) -> tuple[Tensors, float]:
         reference = self._reference
         with self._forward_of(baseline) as forward:
-            inputs = reference.own_copies(inputs)
+            given, inputs = inputs, reference.own_copies(inputs)
             call = functools.partial(forward, *reference.arguments_from(inputs))
             move_to(self._checks.core, reference.device)
             if self.warm_up:
                 reference.call(forward, self._older)
+            elif baseline.compiled is not None:
+                # Its guards and wrappers are so much Python that, from cold, they can outlast a GPU's head start.
+                reference.call(forward, given)
+                synchronize(reference.device)
             started = time.perf_counter()
             output, ms, starved, launching = self._stopwatch(call, self._checks.head_start_ms)
             self._waits_ms.append((time.perf_counter() - started) * 1e3 - ms)
