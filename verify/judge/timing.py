@@ -215,11 +215,9 @@ class Timer:
             given, inputs = inputs, reference.own_copies(inputs)
             call = functools.partial(forward, *reference.arguments_from(inputs))
             move_to(self._checks.core, reference.device)
-            if self.warm_up:
-                reference.call(forward, self._older)
-            elif baseline.compiled is not None:
-                # Its guards and wrappers are so much Python that, from cold, they can outlast a GPU's head start.
-                reference.call(forward, given)
+            # From cold, torch.compile's guards and wrappers can outlast a GPU's head start.
+            if self.warm_up or baseline.compiled is not None:
+                reference.call(forward, self._older or given)
                 synchronize(reference.device)
             started = time.perf_counter()
             output, ms, starved, launching = self._stopwatch(call, self._checks.head_start_ms)
